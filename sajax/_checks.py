@@ -100,6 +100,11 @@ def integer(name: str, value: Any, low: int, high: float = math.inf) -> int:
     return int(cast(int, value))
 
 
+def count(name: str, value: Any) -> Scalar:
+    """A whole number from 1 up, as a float that a grid can vary without a new compilation."""
+    return value if is_traced(value) else float(integer(name, value, 1, 2**24))
+
+
 def _unquoted(value: Any) -> str:
     is_quoted_number = isinstance(value, str) and re.fullmatch(r"[-+]?[\d_.]+(e[-+]?\d+)?", value)
     return f"; did you mean {value}, without quotes?" if is_quoted_number else ""
@@ -139,6 +144,12 @@ def function(name: str, value: Any) -> Callable[..., Any]:
     if not callable(value):
         raise TypeError(f"{name} must be a function, got {value!r:.60}")
     return value
+
+
+def pytree_function(name: str, value: Any) -> Callable[..., Any]:
+    """A function as a pytree, so that it can be a field that is not static."""
+    is_leaf = jax.tree_util.all_leaves([function(name, value)])
+    return jax.tree_util.Partial(value) if is_leaf else value
 
 
 def locate(index: Sequence[Any], axes: Axes = ()) -> str:

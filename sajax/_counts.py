@@ -21,6 +21,9 @@ class Count(NamedTuple):
         low = self.low + jnp.asarray(increment).astype(jnp.uint32)
         return Count(low, self.high + (low < self.low).astype(jnp.uint32))
 
+    def previous(self) -> "Count":
+        return Count(self.low - np.uint32(1), self.high - (self.low == 0).astype(jnp.uint32))
+
     def as_float(self) -> jax.Array:
         return jnp.asarray(self.high).astype(float) * 2.0**32 + jnp.asarray(self.low).astype(float)
 

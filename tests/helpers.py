@@ -67,6 +67,7 @@ class Logged(Wrapper):
     """Runs an algorithm, and keeps the transitions that it is given."""
 
     steps: int = eqx.field(static=True)
+    with_next_action: bool = eqx.field(static=True, default=False)
 
     def initial(self, spaces):
         return dict(self.algorithm.initial(spaces)) | {"log": jnp.zeros((self.steps, 7))}
@@ -75,19 +76,29 @@ class Logged(Wrapper):
         return self.algorithm.gains()
 
     def propose(self, state, t, key):
-        next_action = -1 if t.next_action is None else t.next_action
+        next_action = t.next_action if self.with_next_action else -1
         row = jnp.array([*t[:5], t.ended, next_action], float)
         return self.algorithm.propose(state, t, key) | {"log": sj.Assign(row, at=state.step.low)}
 
 
-def logged_run(algorithm, mdp, steps, run=0, **options):
+def logged_run(algorithm, mdp, steps, run=0, with_next_action=False, **options):
     """The final estimate of a run, and its transitions as Python numbers."""
-    result = sj.run(Logged(algorithm, steps), mdp, sj.run_key(run), steps, **options)
+    result = sj.run(
+        Logged(algorithm, steps, with_next_action), mdp, sj.run_key(run), steps, **options
+    )
     transitions = [
-        sj.Transition(int(s), int(a), r, d, int(n), int(b), bool(ended))
+        sj.Transition(int(s), int(a), r, d, int(n), int(b) if b >= 0 else None, bool(ended))
         for s, a, r, d, n, ended, b in np.asarray(result.state["log"]).tolist()
     ]
     return np.asarray(result.final), transitions
+
+
+def after(algorithm, spaces, samples):
+    """The state after a few samples, one eager `update` at a time."""
+    state = algorithm.init(spaces)
+    for sample in samples:
+        state = algorithm.update(state, sample)
+    return state
 
 
 def assert_mean(samples, expected, errors=4.0):

@@ -1,51 +1,89 @@
-"""Temporal-difference prediction."""
+"""Temporal-difference prediction with traces."""
 
-from typing import Any
+from typing import Any, Literal, TypeAlias, get_args
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 import numpy as np
 
 from sajax import _checks as checks
-from sajax._checks import Array, Scalar
-from sajax.algorithms.approximators import Linear, Table, td_error
-from sajax.algorithms.base import (
-    Algorithm,
-    Meaning,
-    Problem,
-    State,
-    require_spaces,
-    start_array,
-)
-from sajax.algorithms.gains import CLOCKS, Clock, Gain, Scheduled
-from sajax.algorithms.writes import Assign, Increment, Write
+from sajax._checks import Scalar
+from sajax.algorithms.approximators import unit_step, value_step
+from sajax.algorithms.base import State, Writes, require_spaces
+from sajax.algorithms.gains.base import CLOCKS, Clock, Gain
+from sajax.algorithms.gains.step_sizes import StepSize, as_step_size, gain_of
+from sajax.algorithms.prediction import Prediction
+from sajax.algorithms.traces import as_lam, decayed, extended, has_trace, require_binary
+from sajax.algorithms.writes import Assign, Increment, scaled
 from sajax.models.mdp import MDP
 from sajax.models.transition import Transition
-from sajax.schedules import Power, Schedule, ScheduleLike, as_schedule
+from sajax.schedules import Schedule
+
+Trace: TypeAlias = Literal["accumulating", "replacing", "true_online"]
 
 
-@jax.tree_util.register_static
-class _NoTrace(float):
-    """A lam of 0 that stays known under `jit`, so that TD(0) keeps no trace."""
+class Traced(Prediction):
+    """`z = rho * (discount * lam * z + gradient)`, and then `weights += alpha * delta * z`."""
+
+    lam: Scalar
+
+    @property
+    def needs_path(self) -> bool:
+        return has_trace(self.lam)
+
+    def initial(self, spaces: Any) -> dict[str, Any]:
+        spaces = require_spaces(self, spaces)
+        trace = {"trace": self.first_trace(spaces)} if has_trace(self.lam) else {}
+        return self.first_arrays(spaces) | trace
+
+    def eligibility(
+        self, state: State, t: Transition, emphasis: Any = 1.0, kind: str = "accumulating"
+    ) -> tuple[Increment, Writes]:
+        """z, and the write that keeps it."""
+        weights, ratio = state["weights"], self.ratio(state, t)
+        if not has_trace(self.lam):
+            return self.approximator.gradient(weights, ratio * emphasis, t.state), {}
+        gradient = emphasis * self.approximator.dense_gradient(weights, t.state)
+        trace = ratio * extended(state["trace"], gradient, kind)
+        return Increment(trace), {"trace": decayed(trace, t, self.lam)}
+
+    def traced_writes(self, state: State, t: Transition, **options: Any) -> Writes:
+        trace, memory = self.eligibility(state, t, **options)
+        return {"weights": scaled(trace, self.td_error(state, t))} | memory
+
+    def propose(self, state: State, sample: Transition, key: Any) -> Writes:
+        return self.traced_writes(state, sample)
+
+    def exact_limit(self, problem: MDP, sampling: str) -> np.ndarray:
+        return self.fixed_point(problem, sampling, lam=self.lam)
 
 
-class TD(Algorithm):
-    """TD(lambda) with accumulating traces. The estimate is the weights, or the table of values.
+class TD(Traced):
+    """TD(lambda), semi-gradient for a network. The estimate is the weights, or the table of values.
 
-        z = discount * lam * z + features[s]
+        z = rho * (discount * lam * z + gradient of v(s))
         weights += alpha * (r + discount * v(s') - v(s)) * z
 
-    The trace is cleared when an episode ends. With Robbins-Monro steps the weights converge to
-    `exact.td_fixed_point`, which for a table is the policy's value.
+    The trace is cleared when an episode ends, and rho is 1 unless there is a `behaviour`. With
+    Robbins-Monro steps, a table or on-policy linear weights converge to `exact.td_fixed_point`,
+    which for a table is the policy's value. Off-policy features and networks may diverge.
 
     Args:
-        step_size: by default a `Power` whose scale is 1 over the largest squared feature norm.
+        step_size: a schedule, `Zap()` or an optax optimiser; by default `Power(10, 1000)` for a
+            table, and otherwise a `Power` whose scale is 1 over the largest squared feature norm.
         lam: between 0 and 1.
-        features: a matrix with a row for each state; None for a table.
-        policy: the policy that is followed and evaluated; by default uniform.
+        features: a matrix with a row for each state, or a function of an observation.
+        policy: the policy that is evaluated; by default uniform.
         clock: "local" counts each state's own updates, and needs a table without a trace.
         start: the first weights, or one number for all of them.
+        trace: "replacing" sets the entries of active features, which must be 0 or 1, and does not
+            add to them. "true_online" is the exact online lambda-return algorithm.
+        behaviour: another policy to follow, or "uniform". Then rho = policy(a) / behaviour(a).
+        network: a callable pytree such as an Equinox MLP, from the features or the observation to
+            the value. `algorithm.network.unpack(estimate)` is the trained one.
+
+    Tsitsiklis and Van Roy, IEEE Transactions on Automatic Control 42, 1997; Singh and Sutton,
+    Machine Learning 22, 1996; van Seijen and others, "True Online Temporal-Difference Learning".
 
     >>> import sajax as sj
     >>> algorithm = sj.TD(step_size=0.5, lam=1.0)
@@ -56,89 +94,135 @@ class TD(Algorithm):
     [0.25, 0.5, 0.0]
     """
 
-    step_size: Schedule
-    lam: Scalar
-    features: Array | None
-    policy: Array | None
+    step_size: StepSize
     clock: Clock = eqx.field(static=True)
-    start: Array
+    trace: Trace = eqx.field(static=True)
 
     def __init__(
         self,
-        step_size: ScheduleLike | None = None,
+        step_size: Any = None,
         lam: Scalar = 0.0,
         features: Any = None,
         policy: Any = None,
         clock: Clock = "global",
         start: Any = 0.0,
+        *,
+        trace: Trace = "accumulating",
+        behaviour: Any = None,
+        network: Any = None,
     ) -> None:
-        lam = checks.number("lam", lam, 0, 1)
-        self.lam = lam if checks.is_traced(lam) or lam > 0 else _NoTrace()
-        self.features = features = None if features is None else checks.finite("features", features)
-        if features is not None and (features.ndim != 2 or features.size == 0):
-            raise ValueError(f"features must be a matrix (state, feature), got {features.shape}")
-        step_size = _default_step_size(features) if step_size is None else step_size
-        self.step_size = as_schedule("step_size", step_size)
-        self.policy = None if policy is None else checks.floats("policy", policy)
+        self.represent(features, network, start)
+        self.follow(policy, behaviour)
+        self.step_size = as_step_size("step_size", step_size, value_step(self.features, network))
+        self.lam = as_lam(lam)
         self.clock = checks.choice("clock", clock, CLOCKS)
-        self.start = checks.finite("start", start)
+        self.trace = checks.choice("trace", trace, get_args(Trace))
 
     def __check_init__(self) -> None:
-        if self.clock == "local" and (self.needs_path or self.features is not None):
+        if self.clock == "local" and (has_trace(self.lam) or not self.is_table):
             raise ValueError("a local clock needs a table and lam=0, where a step moves one entry")
+        if self.trace == "replacing":
+            require_binary(self.features, self.network)
+        is_plain = self.behaviour is None is self.network and isinstance(self.step_size, Schedule)
+        if self.trace == "true_online" and not is_plain:
+            raise ValueError(
+                "a true online trace needs a schedule as its step size, and no behaviour or network"
+            )
 
     @property
-    def approximator(self) -> Table | Linear:
-        return Table() if self.features is None else Linear(self.features)
-
-    @property
-    def needs_path(self) -> bool:
-        return not isinstance(self.lam, _NoTrace)
+    def _is_true_online(self) -> bool:
+        return self.trace == "true_online" and has_trace(self.lam)
 
     def initial(self, spaces: Any) -> dict[str, Any]:
-        size = self.approximator.size(require_spaces(self, spaces).n_states)
-        weights = start_array(self.start, (size,))
-        return {"weights": weights} | ({"trace": jnp.zeros(size)} if self.needs_path else {})
+        return super().initial(spaces) | ({"foreseen": 0.0} if self._is_true_online else {})
 
     def gains(self) -> dict[str, Gain]:
-        return {"weights": Scheduled(self.step_size, self.clock)}
+        return {"weights": gain_of(self.step_size, self.clock)}
 
-    def propose(self, state: State, sample: Transition, key: Any) -> dict[str, Write]:
-        error = td_error(self.approximator, state["weights"], sample)
-        if not self.needs_path:
-            gradient = self.approximator.gradient(sample.state)
-            return {"weights": Increment(error * gradient.value, gradient.at)}
-        trace = self.approximator.plus_gradient(state["trace"], sample.state)
-        decay = jnp.where(sample.ended, 0, sample.discount * self.lam)
-        return {"weights": Increment(error * trace), "trace": Assign(decay * trace)}
-
-    def estimate(self, state: State) -> jax.Array:
-        return state["weights"]
-
-    def fixed_policy(self, mdp: MDP) -> Array:
-        return mdp.as_policy(self.policy)
-
-    def meaning(self, problem: Problem) -> Meaning:
-        return "v"
-
-    def values(self, estimate: jax.Array) -> jax.Array:
-        return self.approximator.values(estimate)
-
-    def sampled_entries(self, mdp: MDP, pairs: np.ndarray) -> Any:
-        states = pairs.any(-1)
-        return states if self.features is None else np.asarray(self.features)[states].any(0)
+    def propose(self, state: State, sample: Transition, key: Any) -> Writes:
+        if not self._is_true_online:
+            return self.traced_writes(state, sample, kind=self.trace)
+        assert isinstance(self.step_size, Schedule)
+        weights, t, v = state["weights"], sample, self.approximator
+        x, earlier = v.dense_gradient(weights, t.state), state["trace"]
+        trace = earlier + (1 - self.step_size.at_step(state.step) * v.at(earlier, t.state)) * x
+        change = v.at(weights, t.state) - state["foreseen"]
+        return {
+            "weights": Increment(self.td_error(state, t) * trace + change * (trace - x)),
+            "trace": decayed(trace, t, self.lam),
+            "foreseen": Assign(v.at(weights, t.next_state)),
+        }
 
     def exact_limit(self, problem: MDP, sampling: str) -> np.ndarray:
-        from sajax.exact.td import td_fixed_point
-
-        return td_fixed_point(
-            problem, self.features, self.lam, self.policy, sampling=sampling, start=self.start
+        return self.fixed_point(
+            problem, sampling, lam=self.lam, replacing=self.trace == "replacing"
         )
 
 
-def _default_step_size(features: Array | None) -> Power:
-    """Steps that do not overshoot, whatever the units of the features."""
-    if features is None:
-        return Power()
-    largest = (features**2).sum(-1).max()
-    return Power(scale=1 / checks.namespace(largest).where(largest > 0, largest, 1))
+class EmphaticTD(Traced):
+    """Emphatic TD(lambda), which is stable off-policy. Every state is of interest 1.
+
+        F = 1 + (the last step's discount * rho) * F
+        z = rho * (discount * lam * z + (lam + (1 - lam) * F) * features[s])
+        weights += alpha * delta * z
+
+    With Robbins-Monro steps it converges to TD's fixed point under the emphasised weights of the
+    states. F may have an infinite variance, as on Baird's problem, so steps must be small.
+
+    Args:
+        normalised: whether to divide the emphasis by its largest value so far, so that no step is
+            longer than TD's. By default it is so only with the default step size. The others are
+            those of `TD`.
+
+    Sutton, Mahmood and White, Journal of Machine Learning Research 17, 2016.
+
+    >>> import sajax as sj
+    >>> algorithm = sj.EmphaticTD(step_size=0.5)
+    >>> state = algorithm.init(sj.Spaces(n_states=2))
+    >>> state = algorithm.update(state, sj.Transition(0, 0, 0.0, 0.5, 1))
+    >>> algorithm.estimate(algorithm.update(state, sj.Transition(1, 0, 1.0, 0.5, 0))).tolist()
+    [0.0, 0.75]
+    """
+
+    step_size: StepSize
+    normalised: bool = eqx.field(static=True)
+
+    def __init__(
+        self,
+        step_size: Any = None,
+        lam: Scalar = 0.0,
+        features: Any = None,
+        policy: Any = None,
+        behaviour: Any = None,
+        start: Any = 0.0,
+        normalised: bool | None = None,
+    ) -> None:
+        self.normalised = checks.flag(
+            "normalised", step_size is None if normalised is None else normalised
+        )
+        self.represent(features, None, start)
+        self.follow(policy, behaviour)
+        default = unit_step(self.features, None, scale=40, offset=1000)
+        self.step_size, self.lam = as_step_size("step_size", step_size, default), as_lam(lam)
+
+    @property
+    def needs_path(self) -> bool:
+        return True
+
+    def initial(self, spaces: Any) -> dict[str, Any]:
+        return super().initial(spaces) | {"follow_on": 0.0, "largest": 1.0}
+
+    def gains(self) -> dict[str, Gain]:
+        return {"weights": gain_of(self.step_size)}
+
+    def propose(self, state: State, sample: Transition, key: Any) -> Writes:
+        follow_on = 1 + state["follow_on"]
+        emphasis = self.lam + (1 - self.lam) * follow_on
+        largest = jnp.maximum(state["largest"], emphasis) if self.normalised else 1.0
+        return self.traced_writes(state, sample, emphasis=emphasis / largest) | {
+            "follow_on": decayed(follow_on, sample, self.ratio(state, sample)),
+            "largest": Assign(largest),
+        }
+
+    def exact_limit(self, problem: MDP, sampling: str) -> np.ndarray:
+        return self.fixed_point(problem, sampling, lam=self.lam, emphatic=True)

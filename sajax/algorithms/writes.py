@@ -1,11 +1,19 @@
 """The changes that an algorithm proposes to its state, and how they are applied."""
 
+import operator
+from collections.abc import Mapping
+from functools import reduce
 from typing import Any, NamedTuple, TypeAlias
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
+from jax import lax
 
 from sajax._indexing import read, store
+
+_FEW_PLACES = 2  # up to which a write is stored place by place, since a scatter is slow
 
 
 class Increment(NamedTuple):
@@ -14,8 +22,8 @@ class Increment(NamedTuple):
     Attributes:
         at: an integer index for each of the leading axes. Indices are never negative. They may be
             vectors of one length, to write at several places.
-        where: a boolean, or one for each place. Where it is false nothing is written, and no
-            local clock moves.
+        where: a boolean, or one for each place; without `at`, one for each entry. Where it is
+            false nothing is written, and no local clock moves.
     """
 
     value: Any
@@ -59,7 +67,11 @@ def normalised(name: str, write: Any, array: jax.Array) -> Write:
             f"the write to {name!r} has shape {value.shape}, but with {len(at)} indices in at= "
             f"the place written has shape {shape}"
         )
-    where = None if write.where is None else jnp.broadcast_to(write.where, places)
+    where = write.where
+    if where is not None:
+        where = jnp.broadcast_to(
+            jnp.asarray(where, bool), places if at or not jnp.ndim(where) else shape
+        )
     return type(write)(jnp.broadcast_to(value, shape).astype(array.dtype), at, where)
 
 
@@ -73,18 +85,84 @@ def per_place(values: jax.Array, like: jax.Array) -> jax.Array:
     return values.reshape(values.shape + (1,) * (like.ndim - values.ndim))
 
 
-def written_value(array: jax.Array, write: Write) -> jax.Array:
-    """What `array[write.at]` becomes."""
-    old = read(array, *write.at)
+def masked(write: Write) -> jax.Array:
+    """The value, with 0 where it is not written."""
+    value, _, where = write
+    return value if where is None else jnp.where(per_place(where, value), value, 0)
+
+
+def scaled(increment: Increment, factor: Any) -> Increment:
+    return increment._replace(value=factor * increment.value)
+
+
+def only_if(condition: jax.Array, write: Write) -> Write:
+    if write.where is not None:
+        return write._replace(where=write.where & condition)
+    return write._replace(where=jnp.broadcast_to(condition, write.at[0].shape if write.at else ()))
+
+
+def as_dense(increment: Increment, shape: tuple[int, ...]) -> jax.Array:
+    """All that an increment adds to an array of that shape."""
+    if is_scattered(increment):
+        return apply(jnp.zeros(shape), increment)
+    value = masked(increment)
+    for axis, index in enumerate(increment.at):
+        value = jnp.where(lax.broadcasted_iota(jnp.int32, shape, axis) == index, value, 0)
+    return value
+
+
+def written_value(old: jax.Array, write: Write) -> jax.Array:
+    """What the entries `old`, at the write's place, become."""
     new = old + write.value if isinstance(write, Increment) else write.value
     return new if write.where is None else jnp.where(per_place(write.where, new), new, old)
 
 
+class Pending(eqx.Module):
+    """Writes to single places that are worked out and not yet stored, in order."""
+
+    places: list[tuple[tuple[jax.Array, ...], dict[str, jax.Array]]]  # the new values, by array
+
+    @classmethod
+    def of(
+        cls, arrays: dict[str, jax.Array], writes: Mapping[str, Write]
+    ) -> tuple[dict[str, jax.Array], "Pending"]:
+        """The arrays after the other writes, and what is left to store."""
+        arrays, places = dict(arrays), {}
+        for name, write in writes.items():
+            if not write.at:
+                arrays[name] = written_value(arrays[name], write)
+            elif write.at[0].size > _FEW_PLACES:
+                arrays[name] = _scattered(arrays[name], write)
+            else:
+                for number, (at, value) in enumerate(_one_by_one(arrays[name], write)):
+                    places.setdefault((number, *map(id, write.at)), (at, {}))[1][name] = value
+        return arrays, cls([places[key] for key in sorted(places, key=lambda key: key[0])])
+
+    def stored_in(self, arrays: dict[str, jax.Array]) -> dict[str, jax.Array]:
+        arrays = dict(arrays)
+        for at, values in self.places:
+            arrays |= {name: store(arrays[name], at, value) for name, value in values.items()}
+        return arrays
+
+
 def apply(array: jax.Array, write: Write) -> jax.Array:
-    if not write.at:
-        return written_value(array, write)
-    if not is_scattered(write):
-        return store(array, write.at, written_value(array, write))
+    arrays, pending = Pending.of({"": array}, {"": write})
+    return pending.stored_in(arrays)[""]
+
+
+def _one_by_one(array: jax.Array, write: Write) -> list[tuple[tuple[jax.Array, ...], jax.Array]]:
+    """Each place and its new value. A place that comes again builds on its earlier value."""
+    done = []
+    for index in np.ndindex(write.at[0].shape):
+        single = jax.tree.map(operator.itemgetter(index), write) if index else write
+        old = read(array, *single.at)
+        for at, value in done:
+            old = jnp.where(reduce(operator.and_, map(operator.eq, at, single.at)), value, old)
+        done.append((single.at, written_value(old, single)))
+    return done
+
+
+def _scattered(array: jax.Array, write: Write) -> jax.Array:
     first = write.at[0]
     if write.where is not None:  # masked places move out of range, where they are dropped
         first = jnp.where(write.where, first, len(array))

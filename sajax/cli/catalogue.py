@@ -27,14 +27,43 @@ GROUPS: dict[str, Makers] = {
         sj.MDP.load,
         sj.MDP.estimate,
         sj.RootProblem,
+        sj.RootProblem.fixed_point,
+        sj.RootProblem.minimise,
+        sj.Environment,
+        sj.Recording,
     ),
     "features": {f"features.{n}": getattr(problems.features, n) for n in problems.features.__all__}
     | {name: maker for name, maker in _NAMED.items() if name not in PROBLEMS},
-    "algorithms": _by_name(
-        sj.RobbinsMonro, sj.TD, sj.QLearning, sj.ActorCritic, sj.Averaged, sj.Rule
+    "stochastic approximation": _by_name(
+        sj.RobbinsMonro, sj.SGD, sj.KieferWolfowitz, sj.SPSA, sj.TwoTimeScale
     ),
+    "Monte Carlo": _by_name(sj.MonteCarlo, sj.MonteCarloControl, sj.GradientMonteCarlo),
+    "prediction": _by_name(
+        sj.TD, sj.NStepTD, sj.AverageRewardTD, sj.GTD2, sj.TDC, sj.EmphaticTD, sj.LSTD, sj.ZapTD
+    ),
+    "control": _by_name(
+        *(sj.QLearning, sj.SARSA, sj.ExpectedSARSA, sj.DoubleQLearning, sj.SpeedyQLearning),
+        *(sj.RelativeQLearning, sj.ZapQLearning),
+    ),
+    "policy search": _by_name(
+        sj.ExactPolicyGradient,
+        sj.REINFORCE,
+        sj.ActorCritic,
+        sj.NaturalActorCritic,
+        sj.KondaTsitsiklis,
+    ),
+    "model-based learning": _by_name(
+        sj.PlugIn, sj.EmpiricalValueIteration, sj.EmpiricalPolicyIteration, sj.RMax
+    ),
+    "bandits": _by_name(sj.UCB1, sj.EpsilonNGreedy, sj.ThompsonSampling),
+    "wrappers and own rules": _by_name(sj.Averaged, sj.TailAveraged, sj.Projected, sj.Rule),
     "schedules": _by_name(sj.Power, sj.Constant, sj.RescaledLinear, sj.Piecewise),
-    "noise and behaviour": _by_name(sj.Gaussian, sj.Markov, sj.EpsilonGreedy),
+    "gains": _by_name(sj.Zap, sj.Optax, sj.Normalised, sj.Relative),
+    "noise": _by_name(sj.Gaussian, sj.Uniform, sj.StudentT, sj.Multiplicative, sj.Markov),
+    "exploration, coordinates and regions": _by_name(
+        *(sj.EpsilonGreedy, sj.Softmax, sj.CyclicCoordinates, sj.RandomCoordinates),
+        *(sj.MarkovCoordinates, sj.Box, sj.Ball),
+    ),
 }
 TYPES: Makers = {name: maker for group in GROUPS.values() for name, maker in group.items()}
 
@@ -49,7 +78,7 @@ def list_names(name: str | None) -> None:
         return
     width = max(map(len, TYPES))
     for title, group in GROUPS.items():
-        print(title.capitalize())
+        print(title[0].upper() + title[1:])
         for name, maker in group.items():
             summary = " ".join(str(inspect.getdoc(maker)).split("\n\n")[0].split())
             print(f"  {name:{width}}  {summary.split('. ')[0].rstrip('.')}")

@@ -30,6 +30,8 @@ def solve_model(
     if "discount" in options:
         keywords["discount"] = options.pop("discount")
     model = _model(name, keywords, is_average=options.get("criterion") == "average")
+    if isinstance(model, sj.Environment):
+        raise ValueError(f"{name} is an environment, with no model to solve; learn it in a study")
     if isinstance(model, sj.RootProblem):
         if options or output:
             raise ValueError(f"{name} is a root problem, which takes no option but --set")

@@ -15,16 +15,13 @@ from sajax.engine.grid import children
 
 MAX_BYTES = 2**26
 
-_FILES = {"MDP.load": "path", "MDP.estimate": "log"}  # the keys that name a file beside the study
+# The keys that name a file beside the study.
+_FILES = {"MDP.load": "path", "MDP.estimate": "log", "Recording": "log"}
 # The keys whose values are objects, so that a table there needs a type and a name is a mistake.
 _OBJECTS = {
-    "algorithm",
-    "problem",
-    "step_size",
-    "critic_step_size",
-    "epsilon",
-    "noise",
-    "behaviour",
+    *("algorithm", "problem", "noise", "behaviour", "coordinates", "region", "epsilon"),
+    *("step_size", "critic_step_size", "fast_step_size", "gain_step_size", "matrix_step_size"),
+    *("temperature", "width", "learning_rate", "schedule", "matrix_schedule"),
 }
 _SWEEP = inspect.signature(sj.sweep).parameters
 
@@ -83,7 +80,7 @@ class _Reader:
             return [self.value(item, f"{place}[{i}]", False) for i, item in enumerate(value)]
         if isinstance(value, dict) and "type" in value:
             return self.call(value, place)
-        if is_object and isinstance(value, str | dict):
+        if is_object and isinstance(value, str | dict) and value != "uniform":
             raise _needs_type(value, place)
         if isinstance(value, dict):
             return {key: self.value(item, f"{place}.{key}", False) for key, item in value.items()}

@@ -16,13 +16,13 @@ from jax import lax
 
 from sajax._counts import Count
 from sajax._indexing import store
+from sajax._trees import flat
 from sajax.algorithms.base import State
 from sajax.engine.jobs import Job
 from sajax.engine.lanes import Lanes, lanewise, spread
 from sajax.engine.layouts import Layout
 from sajax.engine.loop import Each, Loop, Progress, advance, with_all_lanes
 from sajax.engine.tabulated import tabulated
-from sajax.sampling.samplers import ActingPath
 from sajax.sampling.streams import Words
 
 STOPS = 64
@@ -110,26 +110,28 @@ def proceed(batch: Batch, progress: Progress, chunk: Chunk) -> tuple[Progress, A
         return layout.over_lanes(program, batch.width, job, batch.key(runs), *tile)
 
     # Visit counts differ by lane wherever the path does, and a branch on them is then no use.
-    has_branches = layout.is_sequential and not isinstance(batch.job.sampler, ActingPath)
+    has_branches = layout.is_sequential and not batch.job.sampler.is_acting
     job = lanewise(tabulate, batch.job)
     blank = Lanes(jnp.zeros((len(batch.runs), STOPS, batch.width)))
     records = dict.fromkeys(job.metrics, blank)
     return layout.over_runs(update, batch.runs, (progress, records), batch.active)
 
 
-def finish(batch: Batch, progress: Progress, step: Count) -> tuple[jax.Array, jax.Array]:
-    """The estimates `[tile, ..., lane]`, and whether each run has diverged `[tile, lane]`."""
+def finish(batch: Batch, progress: Progress, step: Count) -> dict[str, jax.Array]:
+    """The "final" estimates `[tile, ..., lane]`, and each run's flags `[tile, lane]`."""
 
-    def outcome(job: Job, state: State) -> tuple[jax.Array, jax.Array]:
+    def outcome(job: Job, state: State) -> dict[str, jax.Array]:
         algorithm = job.algorithm
-        final, first = algorithm.estimate(state), algorithm.estimate(algorithm.init(job.spaces))
+        final, first = (flat(algorithm.estimate(x)) for x in (state, algorithm.init(job.spaces)))
         is_sound = [jnp.isfinite(state[name]).all() for name in algorithm.gains()]
         is_sound.append(jnp.abs(final).max() <= _BLOWN_UP * (jnp.abs(first).max() + job.scale))
-        return final, ~jnp.array(is_sound).all()
+        overflowed = algorithm.has_overflowed(state)
+        flags = {"diverged": ~jnp.array(is_sound).all()}
+        return {"final": final} | flags | ({} if overflowed is None else {"overflowed": overflowed})
 
     def finish_tile(progress: Progress) -> Any:
         results = lanewise(outcome, batch.job, _at(progress, step).state)
-        return tuple(spread(result, batch.width) for result in results)
+        return {name: spread(result, batch.width) for name, result in results.items()}
 
     return jax.vmap(finish_tile)(progress)
 
@@ -141,4 +143,4 @@ def compiled(program: Callable[..., Any], layout: Layout) -> Any:
 
 
 def _at(progress: Progress, step: Any) -> Progress:
-    return Progress(State(progress.state.arrays, step, progress.state.sizes), progress.position)
+    return Progress(progress.state.at(step), progress.position)

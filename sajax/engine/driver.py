@@ -42,7 +42,7 @@ class Result(NamedTuple):
 
     records: dict[str, np.ndarray]
     final: np.ndarray
-    diverged: np.ndarray
+    flags: dict[str, np.ndarray]  # "diverged" and "overflowed"
 
 
 def simulate(
@@ -67,7 +67,7 @@ def simulate(
                         for name in metrics
                     },
                     np.empty((len(runs), *estimate.shape), estimate.dtype),
-                    np.empty(len(runs), bool),
+                    {name: np.zeros(len(runs), bool) for name in ("diverged", "overflowed")},
                 )
             tile_bytes = pack.width * sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(state))
             tasks += _tasks(pack, tile_bytes, seed, runs, backend, workers)
@@ -132,11 +132,10 @@ class _Task(NamedTuple):
             yield (end - step) * len(self.pack.members) * (self.rows.stop - self.rows.start)
             step, recorded = end, columns.stop
 
-        final, diverged = compiled(chunks.finish, layout)(batch, progress, Count.of(step))
-        for member, values in self._by_member(np.asarray(final)):
-            results[member].final[self.rows] = values
-        for member, values in self._by_member(np.asarray(diverged)):
-            results[member].diverged[self.rows] = values
+        for name, lanes in compiled(chunks.finish, layout)(batch, progress, Count.of(step)).items():
+            for member, values in self._by_member(np.asarray(lanes)):
+                result = results[member]
+                (result.final if name == "final" else result.flags[name])[self.rows] = values
 
     def _by_member(self, array: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
         """From `[tile, ..., lane]` to `[run, ...]` for each job."""

@@ -1,15 +1,16 @@
 """Grids: every combination of values for fields named by dotted paths."""
 
 import dataclasses
+import functools
+import inspect
 import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-import equinox as eqx
-
 from sajax import _checks as checks
 from sajax.algorithms.base import Algorithm, Problem
+from sajax.algorithms.gains.base import Paced
 from sajax.algorithms.wrappers import Wrapper
 
 MAX_SETTINGS = 100_000
@@ -70,13 +71,35 @@ def _unknown(key: str, parts: dict[str, list[Any]]) -> ValueError:
 
 
 def children(node: Any) -> dict[str, Any]:
-    """The parts of a node that a path can name. A wrapper offers those of what it wraps too."""
-    if isinstance(node, eqx.Module):
-        own = {f.name: getattr(node, f.name) for f in dataclasses.fields(node) if f.init}
-        return children(node.algorithm) | own if isinstance(node, Wrapper) else own
+    """The parts of a node that a path can name."""
+    if dataclasses.is_dataclass(node):
+        own = _arguments(node)
+        return own if (inner := _inner(node)) is None else children(own[inner]) | own
     if isinstance(node, tuple):
-        return {str(i): item for i, item in enumerate(node)}
+        return dict(zip(getattr(node, "_fields", map(str, range(len(node)))), node, strict=True))
     return node if isinstance(node, dict) else {}
+
+
+def _inner(node: Any) -> str | None:
+    """The field whose own fields a node offers too."""
+    return (
+        "algorithm"
+        if isinstance(node, Wrapper)
+        else "schedule"
+        if isinstance(node, Paced)
+        else None
+    )
+
+
+def _arguments(node: Any) -> dict[str, Any]:
+    """The fields that a dataclass's constructor takes."""
+    return {name: getattr(node, name) for name in _argument_names(type(node))}
+
+
+@functools.cache
+def _argument_names(kind: type) -> list[str]:
+    fields = {field.name for field in dataclasses.fields(kind)}
+    return [name for name in inspect.signature(kind.__init__).parameters if name in fields]
 
 
 def has_path(node: Any, path: Sequence[str]) -> bool:
@@ -86,7 +109,7 @@ def has_path(node: Any, path: Sequence[str]) -> bool:
 def _paths(node: Any, prefix: str = "") -> Iterator[str]:
     for name, child in children(node).items():
         yield prefix + name
-        if name != "algorithm":
+        if name != _inner(node):
             yield from _paths(child, f"{prefix}{name}.")
 
 
@@ -95,12 +118,12 @@ def _replaced(node: Any, path: Sequence[str], value: Any) -> Any:
     if not path:
         return value
     name = path[0]
-    if isinstance(node, Wrapper) and name not in {f.name for f in dataclasses.fields(node)}:
-        return dataclasses.replace(node, algorithm=_replaced(node.algorithm, path, value))
+    if (inner := _inner(node)) is not None and name not in _arguments(node):
+        return _replaced(node, [inner, *path], value)
     change = {name: _replaced(children(node)[name], path[1:], value)}
     if isinstance(node, tuple):
-        return tuple((children(node) | change).values())
-    return node | change if isinstance(node, dict) else dataclasses.replace(node, **change)
+        return getattr(node, "_make", tuple)((children(node) | change).values())
+    return node | change if isinstance(node, dict) else type(node)(**_arguments(node) | change)
 
 
 def _variant(node: Any, path: Sequence[str], axis: Axis, choice: int) -> Any:

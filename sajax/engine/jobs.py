@@ -1,27 +1,35 @@
 """What the engine is asked to run, and how settings are packed into lanes."""
 
+import abc
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
 import numpy as np
 
-from sajax.algorithms.base import Algorithm, Problem, State
+from sajax._trees import flat
+from sajax.algorithms.base import Algorithm, State
 from sajax.engine.lanes import Lanes, is_lanes
 from sajax.engine.loop import Loop, Progress
-from sajax.models.mdp import MDP
 from sajax.models.root import RootProblem
 from sajax.models.transition import Spaces
-from sajax.sampling.samplers import ActingPath, Sampler
+from sajax.sampling.samplers import Sampler
 from sajax.sampling.streams import Words
 
 _MOST_LANES = 32
 _ACTING_LANES = 16
 
 
+class StateMetric(eqx.Module):
+    """A metric that reads the state. Any other is a function of the estimate."""
+
+    @abc.abstractmethod
+    def __call__(self, state: State) -> jax.Array: ...
+
+
 class Job(eqx.Module):
-    """One setting: what to run, and the functions of its estimate to record.
+    """One setting: what to run, and the metrics to record.
 
     A run has diverged if it ends many orders of magnitude beyond both its start and `scale`.
     `revision` tells apart jobs whose Python functions are the same objects but now compute
@@ -31,14 +39,9 @@ class Job(eqx.Module):
     algorithm: Algorithm
     sampler: Sampler
     spaces: Spaces | RootProblem
-    metrics: dict[str, Callable[[jax.Array], jax.Array]]
+    metrics: dict[str, Callable[[Any], jax.Array]] = eqx.field(default_factory=dict)
     scale: Any = 1.0
     revision: str = eqx.field(static=True, default="")
-
-    @classmethod
-    def of(cls, algorithm: Algorithm, problem: Problem, sampler: Sampler) -> Self:
-        """The job with no metrics."""
-        return cls(algorithm, sampler, problem.spaces if isinstance(problem, MDP) else problem, {})
 
     def begin(self, key: Words) -> tuple[Loop, Progress]:
         progress = Progress(self.algorithm.init(self.spaces), self.sampler.begin(key))
@@ -46,13 +49,16 @@ class Job(eqx.Module):
 
     def measure(self, state: State) -> dict[str, jax.Array]:
         estimate = self.algorithm.estimate(state)
-        return {name: metric(estimate) for name, metric in self.metrics.items()}
+        return {
+            name: metric(state if isinstance(metric, StateMetric) else estimate)
+            for name, metric in self.metrics.items()
+        }
 
     def first_step(self, key: Words) -> tuple[State, jax.Array, dict[str, jax.Array]]:
         """All that a job computes, once. Tracing it checks the job."""
         loop, progress = self.begin(key)
         state = loop.first_step(progress)[0].state
-        return state, self.algorithm.estimate(state), self.measure(state)
+        return state, flat(self.algorithm.estimate(state)), self.measure(state)
 
 
 def shapes(job: Job) -> Any:
@@ -73,19 +79,27 @@ def packs(jobs: Sequence[Job], *, tile_runs: bool) -> Iterator[Pack]:
     """Jobs that differ only in numbers, side by side in lanes.
 
     Where each lane follows a path of its own, spare lanes take further runs, which hides the
-    latency of acting.
+    latency of acting. Not so if the algorithm settles, since all lanes would wait for each one.
     """
     for members in _alike(jobs):
-        is_acting = isinstance(jobs[members[0]].sampler, ActingPath)
-        count = -(-len(members) // (_ACTING_LANES if is_acting else _MOST_LANES))
+        job, is_acting = jobs[members[0]], jobs[members[0]].sampler.is_acting
+        most = _MOST_LANES if not is_acting else 1 if tile_runs and _settles(job) else _ACTING_LANES
+        count = -(-len(members) // most)
         size = -(-len(members) // count)
-        copies = _ACTING_LANES // size if is_acting and tile_runs else 1
+        copies = most // size if is_acting and tile_runs else 1
         stacked = jax.tree.map(_stacked, *(jobs[member] for member in members))
         for first in range(0, len(members), size):
             # The last pack repeats its last job, so that all have one shape.
             lanes = np.minimum(first + np.arange(size), len(members) - 1).repeat(copies)
             job = jax.tree.map(lambda x, at=lanes: _selected(x, at), stacked, is_leaf=is_lanes)
             yield Pack(job, members[first : first + size], len(lanes), copies)
+
+
+def _settles(job: Job) -> bool:
+    def must_settle(job: Job) -> Any:
+        return job.algorithm.must_settle(job.algorithm.init(job.spaces))
+
+    return jax.eval_shape(must_settle, job) is not None
 
 
 def _alike(jobs: Sequence[Job]) -> list[list[int]]:

@@ -23,16 +23,26 @@ class Lanes(NamedTuple):
     array: Any
 
 
+class _Mode(NamedTuple):
+    unrolls: bool
+    keeps_derivatives: bool  # whether a function with a custom derivative is left whole
+
+
 def is_lanes(node: Any) -> bool:
     return isinstance(node, Lanes)
 
 
 def lanewise(function: Callable[..., Any], *arguments: Any) -> Any:
     """`function(*arguments)` in every lane. The results that vary by lane come back as `Lanes`."""
-    return _interpret(function, arguments, unroll=True)
+    return _interpret(function, arguments, _Mode(unrolls=True, keeps_derivatives=False))
 
 
-def _interpret(function: Callable[..., Any], arguments: Sequence[Any], *, unroll: bool) -> Any:
+def unrolling(function: Callable[..., Any], *arguments: Any) -> Any:
+    """The same with no lanes, for code that the caller may go on to differentiate."""
+    return _interpret(function, arguments, _Mode(unrolls=True, keeps_derivatives=True))
+
+
+def _interpret(function: Callable[..., Any], arguments: Sequence[Any], mode: _Mode) -> Any:
     leaves, structure = jax.tree.flatten(arguments, is_leaf=is_lanes)
     one_lane = [
         jax.ShapeDtypeStruct(leaf.array.shape[:-1], leaf.array.dtype) if is_lanes(leaf) else leaf
@@ -41,7 +51,7 @@ def _interpret(function: Callable[..., Any], arguments: Sequence[Any], *, unroll
     traced, result = jax.make_jaxpr(
         lambda *leaves: function(*structure.unflatten(leaves)), return_shape=True
     )(*one_lane)
-    return jax.tree.structure(result).unflatten(_evaluate(traced, leaves, unroll))
+    return jax.tree.structure(result).unflatten(_evaluate(traced, leaves, mode))
 
 
 def spread(value: Any, width: int) -> jax.Array:
@@ -60,7 +70,7 @@ def spread_like(tree: Any, model: Any) -> Any:
     return jax.tree.map(match, tree, model, is_leaf=is_lanes)
 
 
-def _evaluate(closed: Any, arguments: Sequence[Any], unroll: bool = True) -> list[Any]:
+def _evaluate(closed: Any, arguments: Sequence[Any], mode: _Mode) -> list[Any]:
     jaxpr = closed.jaxpr
     values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*closed.consts, *arguments], strict=True))
 
@@ -70,17 +80,23 @@ def _evaluate(closed: Any, arguments: Sequence[Any], unroll: bool = True) -> lis
     for equation in jaxpr.eqns:
         inputs = [lookup(atom) for atom in equation.invars]
         values.update(
-            zip(equation.outvars, _evaluate_equation(equation, inputs, unroll), strict=True)
+            zip(equation.outvars, _evaluate_equation(equation, inputs, mode), strict=True)
         )
     return [lookup(atom) for atom in jaxpr.outvars]
 
 
-def _evaluate_equation(equation: core.JaxprEqn, inputs: list[Any], unroll: bool) -> Sequence[Any]:
+def _evaluate_equation(equation: core.JaxprEqn, inputs: list[Any], mode: _Mode) -> Sequence[Any]:
     primitive, parameters = equation.primitive, equation.params
     if primitive is core.primitives.jit_p:
-        return _evaluate(parameters["jaxpr"], inputs, unroll)
-    if unroll and (rewrite := unrolled(equation)) is not None:
-        return [_interpret(rewrite, inputs, unroll=False)]
+        return _evaluate(parameters["jaxpr"], inputs, mode)
+    if primitive is core.primitives.custom_jvp_call_p and not mode.keeps_derivatives:
+        return _evaluate(parameters["call_jaxpr"], inputs, mode)
+    if primitive is core.primitives.while_p:
+        return _while(equation, inputs, mode)
+    if primitive.name == "unvmap_any" and is_lanes(inputs[0]):
+        return [primitive.bind(inputs[0].array)]
+    if mode.unrolls and (rewrite := unrolled(equation)) is not None:
+        return [_interpret(rewrite, inputs, mode._replace(unrolls=False))]
 
     def bind(*inputs: Any) -> Sequence[Any]:
         results = primitive.bind(*inputs, **primitive.get_bind_params(parameters))
@@ -140,30 +156,31 @@ def _update_slice(equation: Any, width: int, table: Any, block: Any, *corner: An
     return [table]
 
 
-def _while(equation: Any, width: int, *inputs: Any) -> list[jax.Array]:
-    """Loop until every lane is done, holding still those that are."""
+def _while(equation: Any, inputs: list[Any], mode: _Mode) -> Sequence[Any]:
+    """Only what varies by lane gets lanes. If the condition does, finished lanes hold still."""
     parameters = equation.params
-    first, second = (
-        parameters["cond_nconsts"],
-        parameters["cond_nconsts"] + parameters["body_nconsts"],
-    )
+    first = parameters["cond_nconsts"]
+    second = first + parameters["body_nconsts"]
 
-    def evaluate(name: str, constants: Sequence[Any], carry: list[jax.Array]) -> list[jax.Array]:
-        results = _evaluate(parameters[name], [*constants, *map(Lanes, carry)])
-        return [spread(result, width) for result in results]
+    def is_going(carry: list[Any]) -> Any:
+        return _evaluate(parameters["cond_jaxpr"], [*inputs[:first], *carry], mode)[0]
 
-    def body(loop: tuple[jax.Array, list[jax.Array]]) -> tuple[jax.Array, list[jax.Array]]:
-        going, carry = loop
-        moved = evaluate("body_jaxpr", inputs[first:second], carry)
-        carry = [
-            lax.select(jnp.broadcast_to(going, x.shape), x, old)
-            for x, old in zip(moved, carry, strict=True)
-        ]
-        return evaluate("cond_jaxpr", inputs[:first], carry)[0], carry
+    def moved(loop: tuple[Any, list[Any]]) -> tuple[Any, list[Any]]:
+        going, old = loop
+        new = _evaluate(parameters["body_jaxpr"], [*inputs[first:second], *old], mode)
+        if is_lanes(going):
+            new = [lanewise(lax.select, going, x, y) for x, y in zip(new, old, strict=True)]
+        return is_going(new), new
 
-    carry = [spread(value, width) for value in inputs[second:]]
-    going = evaluate("cond_jaxpr", inputs[:first], carry)[0]
-    return lax.while_loop(lambda loop: loop[0].any(), body, (going, carry))[1]
+    loop = (is_going(inputs[second:]), inputs[second:])
+    while any(map(is_lanes, inputs)):
+        widened = spread_like(loop, jax.eval_shape(moved, loop))
+        if jax.tree.structure(widened) == jax.tree.structure(loop):
+            break
+        loop = widened
+    return lax.while_loop(
+        lambda loop: jax.tree.leaves(loop[0])[0].any(), lambda x: spread_like(moved(x), x), loop
+    )[1]
 
 
 _ELEMENTWISE = "add sub mul div rem max min pow and or xor eq ne lt le gt ge select_n"
@@ -173,5 +190,4 @@ _RULES: dict[str, Callable[..., list[jax.Array] | None]] = {
     "dynamic_slice": _slice,
     "dynamic_update_slice": _update_slice,
     "gather": _gather,
-    "while": _while,
 }

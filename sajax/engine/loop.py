@@ -11,10 +11,10 @@ import jax.numpy as jnp
 from jax import lax
 
 from sajax._counts import Count
-from sajax._indexing import read, store
+from sajax._indexing import read
 from sajax.algorithms.base import Algorithm, State
-from sajax.algorithms.gains import Arrays
-from sajax.algorithms.writes import apply, is_scattered, written_value
+from sajax.algorithms.gains.base import Arrays
+from sajax.algorithms.writes import Pending
 from sajax.engine.lanes import spread_like
 from sajax.sampling import streams
 from sajax.sampling.samplers import Draws, Sampler
@@ -45,8 +45,7 @@ class _Carry(NamedTuple):
 
     arrays: Arrays
     position: Any
-    pending: list[tuple[tuple[jax.Array, ...], Arrays]]  # each place, and its new values by array
-    must_settle: jax.Array | None
+    pending: Pending
 
 
 class Loop(eqx.Module):
@@ -95,26 +94,13 @@ class Loop(eqx.Module):
             progress.position, noise, partial(algorithm.act, state)
         )
         key = streams.as_key(noise[Stream.ALGORITHM]) if algorithm.needs_key else None
-        arrays, pending = dict(state.arrays), {}
-        for name, write in algorithm.writes(state, sample, key).items():
-            if write.at and not is_scattered(write):
-                _, values = pending.setdefault(tuple(map(id, write.at)), (write.at, {}))
-                values[name] = written_value(state[name], write)
-            else:
-                arrays[name] = apply(state[name], write)
-        return _Carry(
-            arrays, position, list(pending.values()), algorithm.must_settle(state, sample)
-        )
+        arrays, pending = Pending.of(state.arrays, algorithm.writes(state, sample, key))
+        return _Carry(arrays, position, pending)
 
     def flush(self, carry: _Carry, origin: State, taken: Any) -> Progress:
         """The progress once the pending writes are applied, `taken` steps after `origin`."""
-        stored = {
-            name: store(carry.arrays[name], at, value)
-            for at, values in carry.pending
-            for name, value in values.items()
-        }
-        state = State(carry.arrays | stored, origin.step.plus(taken), origin.sizes)
-        return Progress(self.algorithm.settled(state, carry.must_settle), carry.position)
+        state = origin.at(origin.step.plus(taken), carry.pending.stored_in(carry.arrays))
+        return Progress(self.algorithm.settled(state), carry.position)
 
     def first_step(self, progress: Progress) -> tuple[Progress, _Carry]:
         carry = self.step(progress, self.noise(progress.state.step), 0)
@@ -164,9 +150,8 @@ def advance(loop: Loop, progress: Progress, steps: int | jax.Array, each: Each) 
 
 def _idle(shape: _Carry, progress: Progress) -> _Carry:
     """The carry whose pending writes change nothing."""
-    arrays, pending = progress.state.arrays, []
-    for at, values in shape.pending:
+    arrays, places = progress.state.arrays, []
+    for at, values in shape.pending.places:
         corner = (jnp.int32(0),) * len(at)
-        pending.append((corner, {name: read(arrays[name], *corner) for name in values}))
-    must_settle = None if shape.must_settle is None else jnp.zeros((), bool)
-    return _Carry(arrays, progress.position, pending, must_settle)
+        places.append((corner, {name: read(arrays[name], *corner) for name in values}))
+    return _Carry(arrays, progress.position, Pending(places))

@@ -1,6 +1,7 @@
 """The hints that make XLA compile a CPU loop as one native kernel. They change no result."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import jax
@@ -30,27 +31,50 @@ _PLAIN_OPERATIONS = """
     random_split random_unwrap random_wrap reduce_and reduce_max reduce_min reduce_or reduce_prod
     reduce_sum rem reshape rev round rsqrt scan select_n shift_left shift_right_arithmetic
     shift_right_logical sign sin slice split sqrt square squeeze stack stop_gradient sub tan tanh
-    transpose unstack while xor optimization_barrier
+    transpose unstack while xor optimization_barrier unvmap_any
 """
 _PLAIN = frozenset(_PLAIN_OPERATIONS.split())
+# From this version, XLA declines to make a kernel of a loop whose body has independent operations
+# on large arrays, however few of their entries those touch.
+_WEIGHS_BODIES = jax.__version_info__ >= (0, 11)
+_BODIES = {"while": "body_jaxpr", "scan": "jaxpr"}
 
 
 def as_one_kernel(loop: Callable[[jax.Array], Any], steps: jax.Array) -> Any:
     """`loop(steps)`. Left alone, XLA may dispatch each operation of a step, 30 times slower."""
     traced, result = jax.make_jaxpr(loop, return_shape=True)(steps)
+    is_plain = _PLAIN.issuperset(_operations(traced.jaxpr))
+    jaxpr = _with_opaque_bodies(traced.jaxpr) if is_plain and _WEIGHS_BODIES else traced.jaxpr
 
     def kernel(steps: jax.Array, *inputs: jax.Array) -> Any:
         # jax 0.10 aborts on a kernel that ignores an input, so a case that never arises reads all.
         numbers = (x for x in inputs if x.size and jnp.issubdtype(x.dtype, jnp.generic))
         all_read = sum(x[(0,) * x.ndim].astype(steps.dtype) for x in numbers)
-        return jax.core.eval_jaxpr(traced.jaxpr, inputs, jnp.where(steps < 0, all_read, steps))
+        return jax.core.eval_jaxpr(jaxpr, inputs, jnp.where(steps < 0, all_read, steps))
 
-    call = kernel
-    if _PLAIN.issuperset(_operations(traced.jaxpr)):
-        call = xla_metadata_call(kernel, xla_cpu_small_call="true", inlineable="false")
+    call = _kernel(kernel) if is_plain else kernel
     # The barrier keeps XLA from folding a constant input into the kernel, and so ignoring it.
     inputs = jax.lax.optimization_barrier((steps, *traced.consts))
     return jax.tree.structure(result).unflatten(call(*inputs))
+
+
+def _kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+    return xla_metadata_call(function, xla_cpu_small_call="true", inlineable="false")
+
+
+def _with_opaque_bodies(jaxpr: Any) -> Any:
+    """The same computation, in which the body of every loop is a single call."""
+
+    def hidden(equation: Any) -> Any:
+        if (name := _BODIES.get(equation.primitive.name)) is None:
+            return equation
+        body = equation.params[name]
+        call = _kernel(partial(jax.core.eval_jaxpr, _with_opaque_bodies(body.jaxpr), body.consts))
+        return equation.replace(
+            params=equation.params | {name: jax.make_jaxpr(call)(*body.in_avals)}
+        )
+
+    return jaxpr.replace(eqns=[hidden(equation) for equation in jaxpr.eqns])
 
 
 def _operations(jaxpr: Any) -> Iterator[str]:

@@ -7,9 +7,9 @@ from jax import lax
 
 from sajax import _checks as checks
 from sajax.algorithms.base import Algorithm, Problem, State
-from sajax.engine.lanes import lanewise
+from sajax.engine.lanes import unrolling
 from sajax.engine.loop import Loop, Progress, advance
-from sajax.engine.pairing import sampler_for
+from sajax.engine.pairing import paired
 from sajax.sampling.streams import key_words
 
 
@@ -22,8 +22,8 @@ class Run(NamedTuple):
         state, position: the algorithm's and the sampler's state, from which a run can resume.
     """
 
-    final: jax.Array
-    estimates: jax.Array | None
+    final: Any
+    estimates: Any
     state: State
     position: Any
 
@@ -53,9 +53,10 @@ def run(
     """
     steps = checks.integer("steps", steps, 0, 2**31 - 1)
     every = checked_every(every, steps)
-    sampler, words = sampler_for(algorithm, problem, sampling), key_words(key)
+    (sampler, spaces), words = paired(algorithm, problem, sampling), key_words(key)
+    sampler.check_length(steps)
     if resume is None:
-        progress = Progress(algorithm.init(problem), sampler.begin(words))
+        progress = Progress(algorithm.init(spaces), sampler.begin(words))
     else:
         progress = Progress(resume.state, resume.position)
     return scanned(Loop.of(algorithm, sampler, words), progress, steps, every)
@@ -70,8 +71,8 @@ def checked_every(every: int | None, steps: int) -> int | None:
 def scanned(loop: Loop, progress: Progress, steps: int, every: int | None) -> Run:
     algorithm = loop.algorithm
 
-    def stretch(progress: Progress, _: None) -> tuple[Progress, jax.Array]:
-        progress = advance(loop, progress, every or steps, lanewise)
+    def stretch(progress: Progress, _: None) -> tuple[Progress, Any]:
+        progress = advance(loop, progress, every or steps, unrolling)
         return progress, algorithm.estimate(progress.state)
 
     with jax.default_matmul_precision("highest"):

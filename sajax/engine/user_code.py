@@ -16,11 +16,14 @@ from jax.experimental import checkify
 from jax.extend import core
 
 from sajax._indexing import read
+from sajax._trees import Packed
 from sajax.algorithms.base import Algorithm, State
 from sajax.engine.jobs import Job
 from sajax.engine.loop import Loop, Progress
+from sajax.models.environment import Environment
 from sajax.models.transition import Transition
 from sajax.sampling.samplers import Draws
+from sajax.sampling.sources import Rows
 from sajax.sampling.streams import Words
 
 _ADDRESS = re.compile(r"0x[0-9a-f]+")
@@ -66,6 +69,15 @@ def check_indices(algorithm: Algorithm, error: checkify.Error, source: str) -> N
         raise ValueError(f"{type(algorithm).__name__} does not fit {source}: {first}")
 
 
+def check_rows(algorithm: Algorithm, rows: Rows, spaces: Any) -> None:
+    """Refuse a user's rule that reads or writes out of range on some transition of a log."""
+    if any(user_functions(algorithm)):
+        t = rows.transitions
+        _, distinct = np.unique([t.state, t.action, t.next_state], axis=1, return_index=True)
+        error = index_error(algorithm, algorithm.init(spaces), rows.row(distinct))
+        check_indices(algorithm, error, "the log")
+
+
 def _traced(job: Job) -> Any:
     """All that can call the user's code. Making the noise cannot, and takes long to trace."""
 
@@ -89,8 +101,13 @@ def _inputs(job: Job, key: Words) -> tuple[Loop, Progress, Draws]:
 
 def user_functions(node: Any) -> Iterator[Any]:
     """The functions that a tree holds, and the methods of its classes that are not built in."""
-    if isinstance(node, eqx.Module):
-        if not type(node).__module__.startswith("sajax."):
+    is_built_in = type(node).__module__.startswith("sajax.")
+    if isinstance(node, Packed):  # whose structure may hold functions
+        yield node
+    elif isinstance(node, Environment) and not type(node.env).__module__.startswith("sajax."):
+        yield from (node.env.reset, node.env.step)
+    if isinstance(node, eqx.Module) or (is_built_in and dataclasses.is_dataclass(node)):
+        if not is_built_in:
             yield from filter(inspect.isfunction, vars(type(node)).values())
         node = [getattr(node, field.name) for field in dataclasses.fields(node)]
     if isinstance(node, dict | list | tuple):

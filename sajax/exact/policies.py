@@ -7,11 +7,24 @@ import jax.numpy as jnp
 
 from sajax import _checks as checks
 from sajax._checks import Scalar
+from sajax._indexing import read
 
 
 def best(q: jax.Array, allowed: Any = None) -> jax.Array:
     """The largest value over the allowed actions."""
     return (q if allowed is None else jnp.where(allowed, q, -jnp.inf)).max(-1)
+
+
+def probabilities_at(policy: Any, state: Any, n_actions: int, allowed: Any = None) -> jax.Array:
+    """One state's row of a policy: a table, an action a state, a function, or None for uniform."""
+    if policy is None:
+        return greedy(jnp.zeros(n_actions), allowed)
+    row = jnp.asarray(policy(state)) if callable(policy) else read(policy, state)
+    if row.ndim == 0:
+        return (jnp.arange(n_actions, dtype=jnp.int32) == row.astype(jnp.int32)).astype(float)
+    if row.shape != (n_actions,):
+        raise ValueError(f"a policy must give {n_actions} probabilities, got shape {row.shape}")
+    return row / jnp.where(row.sum() > 0, row.sum(), 1)  # a terminal state's row may be 0
 
 
 def greedy(q: Any, allowed: Any = None) -> jax.Array:

@@ -278,6 +278,16 @@ class MDP(eqx.Module):
         return parts.stacked(mdps)
 
     @property
+    def is_episodic(self) -> bool:
+        """Whether a path may restart, on termination or at a time limit."""
+        return self.can_terminate or self.time_limit is not None
+
+    @property
+    def is_bandit(self) -> bool:
+        """Whether there is one state, and nothing follows a reward."""
+        return self.n_states == 1 and bool(self.discount == 0 or self.terminated.all())
+
+    @property
     def n_states(self) -> int:
         return len(self.states)
 

@@ -1,9 +1,10 @@
 """Finding the root of a function that is seen only through noise."""
 
 import contextlib
+import dataclasses
 import inspect
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import equinox as eqx
 import jax
@@ -12,127 +13,120 @@ import numpy as np
 
 from sajax import _checks as checks
 from sajax._checks import Array
+from sajax._trees import Iterate, array_of, flat, form_of, iterate
+from sajax.models.noise import Centred, Gaussian, Markov, Multiplicative
+
+Noise: TypeAlias = Centred | Multiplicative | Markov | Callable[[jax.Array], Any]
 
 
-class Gaussian(eqx.Module):
-    """Centred Gaussian noise.
+class Oracle(NamedTuple):
+    """A root problem under one step's noise, which can be asked about any flattened iterate.
 
-    `covariance` is one variance for every coordinate, a vector of variances, or a positive
-    semidefinite matrix over the flattened iterate.
+    Attributes:
+        field: from x to the noisy field.
+        losses: from a stack of points to the loss at each, with noise of its own.
     """
 
-    covariance: Array
-
-    def __init__(self, covariance: Any = 1.0) -> None:
-        covariance = checks.finite("covariance", covariance)
-        shape = covariance.shape
-        if len(shape) > 2 or len(set(shape)) > 1:
-            raise ValueError(f"covariance must be a number, vector or square matrix, got {shape}")
-        if not checks.is_traced(covariance):
-            slack = 1e-6 * np.abs(covariance).max() * (len(shape) == 2)
-            if not np.allclose(covariance, covariance.T, rtol=0, atol=slack):
-                raise ValueError("covariance must be symmetric")
-            least = (np.linalg.eigvalsh(covariance) if len(shape) == 2 else covariance).min()
-            if least < -slack:
-                raise ValueError(f"covariance has the negative variance {least:.6g}")
-        self.covariance = covariance
-
-    def factor(self) -> Array:
-        """A square root of the covariance, of the same shape."""
-        xp = checks.namespace(self.covariance)
-        if self.covariance.ndim < 2:
-            return xp.sqrt(self.covariance)
-        # The symmetric root is unique, and exists for singular matrices too.
-        variances, axes = xp.linalg.eigh(self.covariance)
-        return axes * xp.sqrt(xp.maximum(variances, 0)) @ axes.T
+    field: Callable[[jax.Array], jax.Array]
+    losses: Callable[[jax.Array], jax.Array]
 
 
-class Markov(eqx.Module):
-    """Noise that is `values[state]` along a path of the chain `P[state, next]`.
+@dataclasses.dataclass(frozen=True)
+class FixedPointOf:
+    """The field `function(x) - x`."""
 
-    The first state is drawn from `start`, by default the stationary law.
-    """
+    function: Callable[..., Any]
 
-    P: Array
-    values: Array
-    start: Array
 
-    def __init__(self, P: Any, values: Any, start: Any = None) -> None:
-        self.P = checks.laws("P", P, ("state", "next state"))
-        self.values = checks.finite("values", values)
-        size = self.values.shape[:1]
-        if not size or self.P.shape != size * 2:
-            raise ValueError(
-                f"P must be square, with a row for each of the values; got shapes {self.P.shape} "
-                f"and {self.values.shape}"
-            )
-        self.start = checks.laws("start", self.stationary() if start is None else start, ["state"])
-        if self.start.shape != size:
-            raise ValueError(f"start must be a law of shape {size}, got {self.start.shape}")
+@dataclasses.dataclass(frozen=True)
+class DescentOn:
+    """The field `-grad function(x)`."""
 
-    def stationary(self) -> np.ndarray:
-        from sajax.models.markov_chain import MarkovChain
-
-        return MarkovChain(self.P).stationary()
+    function: Callable[..., Any]
 
 
 class RootProblem(eqx.Module):
     """Find x where the mean of a noisy field is zero. Updates add the field, so it must point
-    towards the root: for gradient descent it is minus the gradient.
+    towards the root. `RootProblem.fixed_point` and `RootProblem.minimise` make such fields.
 
     Args:
         field: `field(x)`, to which the noise is added, or `field(x, sample)`, which gets the
             noise as its sample.
-        start: the first iterate.
-        noise: `Gaussian(covariance)`, `Markov(P, values)`, or a function `noise(key)` that draws
-            one sample.
-        root: the answer. It is found from `field` if the noise is Markov, or additive and Gaussian.
+        start: the first iterate: an array, or any pytree of arrays.
+        noise: `Gaussian`, `Uniform`, `StudentT`, `Multiplicative`, `Markov`, or a function
+            `noise(key)` that draws one sample.
+        root: the answer. It is found from `field` if the noise is Markov, or is built in and added.
         params: keyword arguments of `field`, which a grid can vary.
 
     >>> problem = RootProblem(lambda x: 1 - x, start=[0.0, 0.0], noise=Gaussian(0.1))
     """
 
-    field: Callable[..., Any] = eqx.field(static=True)
-    start: Array
-    noise: Gaussian | Markov | jax.tree_util.Partial | None
+    field: Callable[..., Any] | FixedPointOf | DescentOn = eqx.field(static=True)
+    start: Iterate
+    noise: Noise | None
     root: Array | None
     params: dict[str, Array]
 
     def __init__(
         self,
-        field: Callable[..., Any],
+        field: Callable[..., Any] | FixedPointOf | DescentOn,
         start: Any,
         *,
-        noise: Gaussian | Markov | Callable[[jax.Array], Any] | None = None,
+        noise: Noise | None = None,
         root: Any = None,
         params: Mapping[str, Any] | None = None,
     ) -> None:
-        self.field = checks.function("field", field)
-        self.start = checks.finite("start", start)
-        self.root = None if root is None else checks.finite("root", root)
+        self.field = field
+        checks.function("field", self.function)
+        self.start = iterate("start", start)
+        self.root = None if root is None else array_of(iterate("root", root))
         self.params = {name: checks.finite(name, value) for name, value in (params or {}).items()}
-        if noise is None or isinstance(noise, Gaussian | Markov | jax.tree_util.Partial):
+        if noise is None or isinstance(noise, Centred | Multiplicative | Markov):
             self.noise = noise
-        elif callable(noise):
-            self.noise = jax.tree_util.Partial(noise)
+        elif callable(noise) and not isinstance(noise, type):
+            self.noise = checks.pytree_function("noise", noise)
         else:
             raise TypeError(
-                f"noise must be Gaussian, Markov or a function of a key, got {noise!r:.60}"
+                "noise must be Gaussian, Uniform, StudentT, Multiplicative, Markov or a function "
+                f"of a key, got {noise!r:.60}"
             )
 
     def __check_init__(self) -> None:
-        if self.root is not None and self.root.shape != self.start.shape:
-            raise ValueError(f"root has shape {self.root.shape}, but start has {self.start.shape}")
+        start = array_of(self.start)
+        if self.root is not None and self.root.shape != start.shape:
+            raise ValueError(f"root has shape {self.root.shape}, but start has {start.shape}")
         if self.takes_sample and self.noise is None:
             raise ValueError("field(x, sample) needs noise= to draw its samples")
-        if not self.takes_sample and np.prod(self.noise_shape) != self.start.size:
+        if self.takes_sample and isinstance(self.noise, Multiplicative):
+            raise ValueError("Multiplicative noise is added to field(x), which takes no sample")
+        if not self.takes_sample and np.prod(self.noise_shape) != start.size:
             raise ValueError(
-                f"the noise has {self.noise_shape[0]} coordinates, but start has {self.start.size}"
+                f"the noise has {self.noise_shape[0]} coordinates, but start has {start.size}"
             )
+
+    @classmethod
+    def fixed_point(cls, function: Callable[..., Any], start: Any, **options: Any) -> Self:
+        """Find x equal to the mean of `function(x)`. The `options` are those of `RootProblem`."""
+        return cls(FixedPointOf(function), start, **options)
+
+    @classmethod
+    def minimise(cls, loss: Callable[..., Any], start: Any, **options: Any) -> Self:
+        """Minimise the mean of `loss(x)`. The `options` are those of `RootProblem`.
+
+        Noise that the loss does not take as a sample is added to what an algorithm measures: the
+        gradient or, for finite differences, the loss.
+        """
+        return cls(DescentOn(loss), start, **options)
+
+    @property
+    def function(self) -> Any:
+        """The user's own function: the field, the map or the loss."""
+        is_derived = isinstance(self.field, FixedPointOf | DescentOn)
+        return self.field.function if is_derived else self.field  # pyright: ignore
 
     @property
     def takes_sample(self) -> bool:
-        signature = inspect.signature(self.field)
+        signature = inspect.signature(self.function)
         with contextlib.suppress(TypeError):
             signature.bind(None, **self.params)
             return False
@@ -146,21 +140,54 @@ class RootProblem(eqx.Module):
         return True
 
     @property
-    def noise_shape(self) -> tuple[int, ...]:
-        """The shape of a Gaussian sample: the covariance's length, or else the shape of x."""
-        if isinstance(self.noise, Gaussian) and self.noise.covariance.ndim:
-            return self.noise.covariance.shape[:1]
-        return self.start.shape
+    def centred_noise(self) -> Centred | None:
+        """The built-in independent noise, if that is what is drawn."""
+        noise = self.noise.noise if isinstance(self.noise, Multiplicative) else self.noise
+        return noise if isinstance(noise, Centred) else None
 
-    def measure(self, x: jax.Array, sample: Any = None) -> jax.Array:
-        """The field at x under one sample of the noise."""
-        takes_sample = self.takes_sample
-        arguments = (x, sample) if takes_sample else (x,)
-        value = jnp.asarray(self.field(*arguments, **jax.tree.map(jnp.asarray, self.params)))
-        if value.shape != x.shape:
-            raise ValueError(f"field returned shape {value.shape} for x of shape {x.shape}")
-        if takes_sample or sample is None:
+    @property
+    def noise_shape(self) -> tuple[int, ...]:
+        """The shape of a built-in sample: a covariance's length, or else the shape of x."""
+        if isinstance(noise := self.centred_noise, Gaussian) and noise.covariance.ndim:
+            return noise.covariance.shape[:1]
+        return array_of(self.start).shape
+
+    def oracle(self, sample: Any = None) -> Oracle:
+        """`sample` is one draw of the noise or, for `losses`, one for each point."""
+        return Oracle(lambda x: self._field(x, sample), lambda xs: jax.vmap(self._loss)(xs, sample))
+
+    def _call(self, x: jax.Array, sample: Any) -> Any:
+        point = x if (form := form_of(self.start)) is None else form.unflatten(x)
+        arguments = (point, sample) if self.takes_sample else (point,)
+        return self.function(*arguments, **jax.tree.map(jnp.asarray, self.params))
+
+    def _plain_loss(self, x: jax.Array, sample: Any) -> jax.Array:
+        if (loss := jnp.asarray(self._call(x, sample), float)).ndim:
+            raise ValueError(f"the loss must be one number, got shape {loss.shape}")
+        return loss
+
+    def _loss(self, x: jax.Array, sample: Any) -> jax.Array:
+        loss = self._plain_loss(x, sample)
+        if self.takes_sample or sample is None:
+            return loss
+        if jnp.size(sample) != 1:
+            raise ValueError(f"noise on a loss must be one number, got shape {jnp.shape(sample)}")
+        return loss + jnp.reshape(sample, ())
+
+    def _field(self, x: jax.Array, sample: Any) -> jax.Array:
+        if isinstance(self.field, DescentOn):
+            value = -jax.grad(self._plain_loss)(x, sample)
+        else:
+            value = self._call(x, sample)
+            value = jnp.asarray(
+                value if (form := form_of(self.start)) is None else form.flatten(value)
+            )
+            if value.shape != x.shape:
+                raise ValueError(f"field returned shape {value.shape} for x of shape {x.shape}")
+            value = value - x if isinstance(self.field, FixedPointOf) else value
+        if self.takes_sample or sample is None:
             return value
-        if jnp.size(sample) != x.size:
+        if jnp.size(sample := flat(sample)) != x.size:
             raise ValueError(f"noise returned shape {jnp.shape(sample)} for x of shape {x.shape}")
-        return value + jnp.reshape(sample, x.shape)
+        sample = jnp.reshape(sample, x.shape)
+        return value + (x * sample if isinstance(self.noise, Multiplicative) else sample)

@@ -20,6 +20,7 @@ class Visits:
     Attributes:
         states: the mask of states that can be sampled at all.
         abandoned: those of them that are sampled only finitely often.
+        trapping: the states of closed sets that a path can reach, where no episode ends.
         is_ergodic: whether every run has the same frequencies.
     """
 
@@ -32,7 +33,7 @@ class Visits:
         if mdp.time_limit is None:
             classes = chains.closed_classes(self.chain, self.ending)
             self._classes = np.where(self._on_path, classes, -1)
-        trapping = self._classes >= 0
+        self.trapping = trapping = self._classes >= 0
         recurrent = trapping if trapping.any() else self._on_path
 
         is_path = sampling == "markov"
@@ -76,9 +77,18 @@ class Visits:
                 return
             occupancy = forward @ occupancy
 
+    def longest_mean_episode(self) -> float:
+        """The largest mean number of steps from a state on the path to a termination."""
+        if self.trapping.any():
+            return np.inf
+        chain = self.chain[self._on_path][:, self._on_path]
+        return float(
+            (fundamental(chain, self.ending[self._on_path]) @ np.ones(chain.shape[0])).max()
+        )
+
     def _long_run_weights(self) -> np.ndarray:
         """An episode's expected visits or, if episodes can last for ever, the law where they do."""
-        trapping, start = self._classes >= 0, np.asarray(self.mdp.start)
+        trapping, start = self.trapping, np.asarray(self.mdp.start)
         passing, visits = self._on_path & ~trapping, np.zeros(self.mdp.n_states)
         rows = self.chain[passing]
         leak = self.ending[passing] + rows @ trapping.astype(float)

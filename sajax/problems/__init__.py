@@ -1,6 +1,7 @@
 """The catalogue of named problems, and features for them."""
 
 from sajax.problems import features
+from sajax.problems.bandits import bernoulli_bandit, bounded_bandit
 from sajax.problems.control import (
     access_control,
     cliff_walking,
@@ -10,6 +11,7 @@ from sajax.problems.control import (
     wainwright,
     zap_graph,
 )
+from sajax.problems.environments import mountain_car, mountain_car_features
 from sajax.problems.exercises import example_3_2, example_3_3, example_4_2, problem_2_2
 from sajax.problems.games import blackjack, simple_blackjack, snakes_and_ladders
 from sajax.problems.garnets import garnet
@@ -20,7 +22,9 @@ __all__ = [
     "access_control",
     "baird",
     "baird_features",
+    "bernoulli_bandit",
     "blackjack",
+    "bounded_bandit",
     "boyan",
     "boyan_features",
     "cliff_walking",
@@ -32,6 +36,8 @@ __all__ = [
     "gridworld",
     "linear_sa",
     "maximisation_bias",
+    "mountain_car",
+    "mountain_car_features",
     "problem_2_2",
     "random_walk",
     "river_swim",

@@ -8,7 +8,8 @@ import numpy as np
 
 from sajax import _checks as checks
 from sajax.models.mdp import MDP
-from sajax.models.root import Gaussian, RootProblem
+from sajax.models.noise import Gaussian
+from sajax.models.root import RootProblem
 
 
 def problem_2_2(*, discount: float = 0.9) -> MDP:

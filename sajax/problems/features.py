@@ -1,4 +1,4 @@
-"""Feature matrices `[state, feature]`.
+"""Feature matrices `[state, feature]`, and a feature function for environments.
 
 `states` is a count, which stands for evenly spaced points on a line, or the coordinates
 `[state, axis]`. Each axis is rescaled to run from 0 to 1.
@@ -8,12 +8,16 @@ import itertools
 import math
 from typing import Any
 
+import equinox as eqx
+import jax
+import jax.numpy as jnp
 import numpy as np
 
 from sajax import _checks as checks
+from sajax._checks import Array
 from sajax.models.outcome_lists import MAX_OUTCOMES, dense_shape
 
-__all__ = ["aggregation", "fourier", "polynomial", "random", "tiles"]
+__all__ = ["FourierBasis", "aggregation", "fourier", "polynomial", "random", "tiles"]
 
 
 def random(states: Any, count: int, *, seed: int = 0) -> np.ndarray:
@@ -38,6 +42,30 @@ def fourier(states: Any, order: int) -> np.ndarray:
     """`cos(pi c @ x)` for each vector c of integers from 0 to `order`."""
     points = _points(states)
     return np.cos(np.pi * points @ _orders(points, checks.integer("order", order, 0)).T)
+
+
+class FourierBasis(eqx.Module):
+    """`fourier` as a function of an observation that lies between `low` and `high`.
+
+    It is scaled to a length of at most 1, so that step sizes need not depend on the order.
+    """
+
+    order: int = eqx.field(static=True)
+    low: Array
+    high: Array
+
+    def __init__(self, order: int, low: Any, high: Any) -> None:
+        self.order = checks.integer("order", order, 0)
+        self.low, self.high = checks.finite("low", low), checks.finite("high", high)
+        if self.low.ndim != 1 or self.low.shape != self.high.shape or (self.low >= self.high).any():
+            raise ValueError(f"low and high must list each axis's ends, got {low} and {high}")
+
+    def __call__(self, observation: jax.Array) -> jax.Array:
+        if observation.shape != self.low.shape:
+            raise ValueError(f"low has shape {self.low.shape}, the observation {observation.shape}")
+        point = (observation - self.low) / (self.high - self.low)
+        orders = _orders(np.zeros((1, len(point))), self.order)
+        return jnp.cos((np.pi * orders) @ point) / math.sqrt(len(orders))
 
 
 def aggregation(states: Any, groups: int) -> np.ndarray:

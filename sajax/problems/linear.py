@@ -4,7 +4,8 @@ import jax
 import numpy as np
 
 from sajax import _checks as checks
-from sajax.models.root import Markov, RootProblem
+from sajax.models.noise import Markov
+from sajax.models.root import RootProblem
 
 
 def linear_sa(

@@ -18,19 +18,25 @@ from sajax._checks import Array
 from sajax._counts import Count
 from sajax._indexing import read
 from sajax.models.mdp import MDP
-from sajax.models.root import Gaussian, Markov, RootProblem
 from sajax.models.transition import Synchronous, Transition
 from sajax.sampling import streams
 from sajax.sampling.discrete import AliasTable, categorical
 from sajax.sampling.outcomes import Outcomes
 from sajax.sampling.streams import Stream, Words
 
-# From a state to action probabilities, or from None to the point at which a field is measured.
-Actor: TypeAlias = Callable[[Any], jax.Array]
+Actor: TypeAlias = Callable[[Any], jax.Array]  # from a state to action probabilities
 Draws: TypeAlias = dict[Stream, Any]
 
 
 class Sampler(eqx.Module):
+    @property
+    def is_acting(self) -> bool:
+        """Whether the samples depend on what the algorithm has learnt."""
+        return False
+
+    def check_length(self, steps: int) -> None:
+        """Refuse a run for which there are too few samples."""
+
     @abc.abstractmethod
     def draws(self) -> dict[Stream, tuple[int, ...]]:
         """The shape of one step's draws from each stream."""
@@ -51,6 +57,45 @@ class Sampler(eqx.Module):
 class Position(NamedTuple):
     place: jax.Array
     elapsed: jax.Array | None  # steps of this episode, if there is a time limit
+    action: jax.Array | None = None  # where next actions are drawn: the one to take, or -1
+
+
+class Chooser(eqx.Module):
+    """Draws actions from probabilities that change. It may draw each next action a step ahead."""
+
+    looks_ahead: bool = eqx.field(static=True)
+
+    def draws(self) -> dict[Stream, tuple[int, ...]]:
+        return {Stream.ACTION: ()} | ({Stream.NEXT_ACTION: ()} if self.looks_ahead else {})
+
+    def noise(self, draws: Draws) -> Draws:
+        return {stream: streams.uniform(draws[stream]) for stream in self.draws()}
+
+    def begin(self) -> jax.Array | None:
+        return jnp.int32(-1) if self.looks_ahead else None
+
+    def action(self, position: Position, probabilities: jax.Array, noise: Draws) -> jax.Array:
+        fresh = categorical(probabilities, noise[Stream.ACTION])
+        planned = position.action
+        return fresh if planned is None else jnp.where(planned < 0, fresh, planned)
+
+    def completed(
+        self, t: Transition, probabilities: jax.Array, actor: Actor, noise: Draws
+    ) -> tuple[jax.Array | None, Transition]:
+        """The action to take next, if it is known, and the transition with all its fields."""
+        t = t._replace(behaviour_probability=read(probabilities, t.action))
+        if not self.looks_ahead:
+            return None, t
+        next_action = categorical(actor(t.next_state), noise[Stream.NEXT_ACTION])
+        return jnp.where(t.ended, -1, next_action), t._replace(next_action=next_action)
+
+
+def timed(t: Transition, elapsed: Any, time_limit: int | None) -> tuple[Transition, Any]:
+    """The transition with a time limit applied, and the steps of the episode that follows it."""
+    if time_limit is None:
+        return t, None
+    t = t._replace(ended=t.ended | (elapsed + 1 == time_limit))
+    return t, jnp.where(t.ended, 0, elapsed + 1)
 
 
 class _Transitions(Sampler):
@@ -83,7 +128,7 @@ class _Path(_Transitions):
         return self._outcome_draws() | ({Stream.RESTART: ()} if restarts else {})
 
     def begin(self, key: Words) -> Position:
-        state = self.start.draw(0, _first_draw(key, 0))
+        state = self.start.draw(0, first_draw(key, 0))
         return Position(state, None if self.time_limit is None else jnp.int32(0))
 
     def noise(self, draws: Draws) -> Draws:
@@ -94,9 +139,7 @@ class _Path(_Transitions):
 
     def _after(self, t: Transition, elapsed: Any, noise: Draws) -> tuple[Position, Transition]:
         """The state that follows a transition, and the transition with its time limit applied."""
-        if elapsed is not None:
-            t = t._replace(ended=t.ended | (elapsed + 1 == self.time_limit))
-            elapsed = jnp.where(t.ended, 0, elapsed + 1)
+        t, elapsed = timed(t, elapsed, self.time_limit)
         if Stream.RESTART not in noise:
             return Position(t.next_state, elapsed), t
         return Position(jnp.where(t.ended, noise[Stream.RESTART], t.next_state), elapsed), t
@@ -114,36 +157,47 @@ class FixedPath(_Path):
         self.start, self.time_limit = AliasTable.of(mdp.start[None]), mdp.time_limit
 
     def begin(self, key: Words) -> Position:
-        state, elapsed = super().begin(key)
-        return Position(self.table.draw(state, _first_draw(key, 1)), elapsed)
+        state, elapsed, _ = super().begin(key)
+        return Position(self.table.draw(state, first_draw(key, 1)), elapsed)
 
     def step(self, position: Position, noise: Draws, actor: Actor) -> tuple[Position, Transition]:
         t, words = self._transition(position.place, noise), noise[Stream.OUTCOME]
         _, next_action = self.outcomes.pair(self.table.draw(t.next_state, words))
-        (state, elapsed), t = self._after(t, position.elapsed, noise)
+        (state, elapsed, _), t = self._after(t, position.elapsed, noise)
         return Position(self.table.draw(state, words), elapsed), t._replace(next_action=next_action)
 
 
 class ActingPath(_Path):
     """A path whose actions depend on the iterate. Its place is the current state."""
 
-    def __init__(self, mdp: MDP) -> None:
+    chooser: Chooser
+
+    def __init__(self, mdp: MDP, *, looks_ahead: bool) -> None:
         self.outcomes, self.table = Outcomes(mdp), _table_by_pair(mdp)
         self.start, self.time_limit = AliasTable.of(mdp.start[None]), mdp.time_limit
+        self.chooser = Chooser(looks_ahead)
+
+    @property
+    def is_acting(self) -> bool:
+        return True
 
     def draws(self) -> dict[Stream, tuple[int, ...]]:
-        return super().draws() | {Stream.ACTION: ()}
+        return super().draws() | self.chooser.draws()
+
+    def begin(self, key: Words) -> Position:
+        return super().begin(key)._replace(action=self.chooser.begin())
 
     def noise(self, draws: Draws) -> Draws:
-        return super().noise(draws) | {Stream.ACTION: streams.uniform(draws[Stream.ACTION])}
+        return super().noise(draws) | self.chooser.noise(draws)
 
     def step(self, position: Position, noise: Draws, actor: Actor) -> tuple[Position, Transition]:
         state, probabilities = position.place, actor(position.place)
-        action = categorical(probabilities, noise[Stream.ACTION])
+        action = self.chooser.action(position, probabilities, noise)
         outcome = self.table.draw(state * self.outcomes.n_actions + action, noise[Stream.OUTCOME])
         t = self._transition(outcome, noise, (state, action))
-        t = t._replace(behaviour_probability=read(probabilities, action))
-        return self._after(t, position.elapsed, noise)
+        position, t = self._after(t, position.elapsed, noise)
+        next_action, t = self.chooser.completed(t, probabilities, actor, noise)
+        return position._replace(action=next_action), t
 
 
 class Independent(_Transitions):
@@ -191,59 +245,19 @@ class Simultaneous(_Transitions):
         return None, Synchronous(self._transition(drawn, noise))
 
 
-class Measurements(Sampler):
-    """The noisy field of a root problem, at the point that the algorithm asks for."""
+class WholeModel(Sampler):
+    """No sampling: every step gets the MDP itself."""
 
-    problem: RootProblem
-    factor: Array | None
-
-    def __init__(self, problem: RootProblem) -> None:
-        self.problem = problem
-        self.factor = problem.noise.factor() if isinstance(problem.noise, Gaussian) else None
+    mdp: MDP
 
     def draws(self) -> dict[Stream, tuple[int, ...]]:
-        if self.problem.noise is None:
-            return {}
-        return {Stream.NOISE: () if self.factor is None else self.problem.noise_shape}
+        return {}
 
-    def noise(self, draws: Draws) -> Draws:
-        if self.factor is None:
-            return draws
-        return draws | {Stream.NOISE: streams.normal(draws[Stream.NOISE])}
-
-    def step(self, position: None, noise: Draws, actor: Actor) -> tuple[None, jax.Array]:
-        sample: Any = noise.get(Stream.NOISE)
-        if self.factor is not None:
-            sample = self.factor @ sample if self.factor.ndim == 2 else self.factor * sample
-        elif callable(self.problem.noise):
-            sample = self.problem.noise(streams.as_key(sample))
-        return None, self.problem.measure(actor(None), sample)
+    def step(self, position: None, noise: Draws, actor: Actor) -> tuple[None, MDP]:
+        return None, self.mdp
 
 
-class MarkovMeasurements(Sampler):
-    """The same under Markov noise. Its position is the state of the chain."""
-
-    problem: RootProblem
-    values: Array
-    table: AliasTable
-    start: AliasTable
-
-    def __init__(self, problem: RootProblem, noise: Markov) -> None:
-        self.problem, self.values = problem, noise.values
-        self.table, self.start = AliasTable.of(noise.P), AliasTable.of(noise.start[None])
-
-    def draws(self) -> dict[Stream, tuple[int, ...]]:
-        return {Stream.NOISE: ()}
-
-    def begin(self, key: Words) -> jax.Array:
-        return self.start.draw(0, _first_draw(key, 0))
-
-    def step(self, position: Any, noise: Draws, actor: Actor) -> tuple[jax.Array, jax.Array]:
-        next_state = self.table.draw(position, noise[Stream.NOISE]) - position * self.table.width
-        return next_state, self.problem.measure(actor(None), read(self.values, position))
-
-
-def _first_draw(key: Words, number: int) -> Words:
+def first_draw(key: Words, number: int) -> Words:
     return streams.draw(streams.column_keys(key, Stream.START), Count.of(number))
 
 

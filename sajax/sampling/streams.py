@@ -33,6 +33,7 @@ class Stream(enum.IntEnum):
     NOISE = 4
     ALGORITHM = 5
     REWARD = 6
+    NEXT_ACTION = 7
 
 
 class Words(NamedTuple):
@@ -90,6 +91,16 @@ def draw(keys: Words, step: Count) -> Words:
     return threefry(keys, Words(step.high, step.low))
 
 
+def words_from(key: jax.Array, shape: tuple[int, ...] = (), attempt: Any = 0) -> Words:
+    """Draws from the key that an algorithm is given. Each `attempt` has draws of its own."""
+    columns = jnp.arange(np.prod(shape, dtype=int), dtype=jnp.uint32).reshape(shape)
+    return threefry(key_words(key), Words(jnp.full_like(columns, attempt), columns))
+
+
+def coin(words: Words) -> jax.Array:
+    return words.second & 1 == 0
+
+
 def uniform(words: Words) -> jax.Array:
     """Uniform on (0, 1], with full relative precision near 0."""
     return (words.first.astype(float) + (words.second.astype(float) + 0.5) * 2.0**-32) * 2.0**-32
@@ -98,4 +109,30 @@ def uniform(words: Words) -> jax.Array:
 def normal(words: Words) -> jax.Array:
     """Standard normal, with both tails drawn from the precise end of the uniform."""
     lower_half = normal_quantile(uniform(words) / 2)
-    return jnp.where(words.second & 1 == 0, lower_half, -lower_half)
+    return jnp.where(coin(words), lower_half, -lower_half)
+
+
+def student(words: Words, degrees: Any) -> jax.Array:
+    """Student's t, by the polar form of Bailey (Mathematics of Computation 62, 1994)."""
+    # The angle takes the low bits, which the radius does not feel.
+    turn = (words.second * np.uint32(0x9E3779B1)).astype(float) * 2.0**-32
+    radius = jnp.sqrt(degrees * jnp.expm1(-2 / degrees * jnp.log(uniform(words))))
+    return radius * jnp.cos(2 * jnp.pi * turn)
+
+
+def gamma(key: jax.Array, shapes: jax.Array) -> jax.Array:
+    """Gamma variables of shapes from 1 up, by Marsaglia and Tsang's rejection (ACM TOMS 26)."""
+    mode = shapes - 1 / 3
+
+    def attempt(carry: tuple[Any, jax.Array]) -> tuple[Any, jax.Array]:
+        number, found = carry
+        x = normal(words_from(key, shapes.shape, 2 * number))
+        cube = jnp.maximum(1 + x * jax.lax.rsqrt(9 * mode), 0) ** 3
+        bound = x**2 / 2 + mode * (1 - cube + jnp.log(cube))
+        is_kept = jnp.log(uniform(words_from(key, shapes.shape, 2 * number + 1))) < bound
+        return number + 1, jnp.where((found == 0) & is_kept, mode * cube, found)
+
+    def is_unfinished(carry: tuple[Any, jax.Array]) -> jax.Array:
+        return ((carry[1] == 0) & (mode > 0)).any()
+
+    return jax.lax.while_loop(is_unfinished, attempt, (jnp.uint32(1), jnp.zeros_like(mode)))[1]

@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from sajax import _checks as checks
+from sajax._trees import is_array_like, packed
 from sajax.algorithms.base import Algorithm
 from sajax.engine.driver import Backend
 from sajax.engine.layouts import LAYOUTS
@@ -33,12 +34,15 @@ def labelled(algorithms: Any) -> tuple[list[str] | None, list[Algorithm]]:
 
 def targets(target: Any, labels: list[str] | None) -> list[np.ndarray | None]:
     def checked(value: Any) -> np.ndarray | None:
-        return None if value is None else np.asarray(checks.floats("target", value))
+        if value is None:
+            return None
+        is_array = is_array_like(value)
+        return np.asarray(
+            checks.floats("target", value) if is_array else packed("target", value).vector
+        )
 
-    if not isinstance(target, Mapping):
+    if not isinstance(target, Mapping) or labels is None:
         return [checked(target)] * len(labels or [None])
-    if labels is None:
-        raise TypeError("target can be a dict only if algorithms is one")
     for label in target:
         checks.choice("algorithm in target", label, labels)
     return [checked(target.get(label)) for label in labels]

@@ -9,6 +9,7 @@ import numpy as np
 from sajax.engine.driver import Result
 from sajax.engine.grid import Axis
 from sajax.models.mdp import MDP
+from sajax.models.recording import Recording
 from sajax.study.plan import Planned
 
 if TYPE_CHECKING:
@@ -21,6 +22,8 @@ _RESERVED = {
     "seed",
     "step",
     "diverged",
+    "overflowed",
+    "parameter",
     "final",
     "limit",
     "state",
@@ -60,10 +63,10 @@ def assemble(
     ):
         records = _stacked([result.records.get(name) for _, result in cells], sizes)
         variables[name] = ((*dims, "seed", "step"), records)
-    variables["diverged"] = (
-        (*dims, "seed"),
-        _stacked([result.diverged for _, result in cells], sizes),
-    )
+    for name in ("diverged", "overflowed"):
+        flags = _stacked([result.flags[name] for _, result in cells], sizes)
+        if name == "diverged" or flags.any():
+            variables[name] = ((*dims, "seed"), flags)
 
     shapes = {result.final.shape for _, result in cells}
     if len(shapes) == 1 or "algorithm" not in coordinates:
@@ -77,7 +80,9 @@ def assemble(
 
 def labelled(data: "xarray.Dataset", problems: list[Any]) -> "xarray.Dataset":
     """The data with the labels of states and actions, where all problems have the same."""
-    mdps = {id(problem): problem for problem in problems if isinstance(problem, MDP)}.values()
+    mdps = {
+        id(problem): problem for problem in problems if isinstance(problem, MDP | Recording)
+    }.values()
     shared = {"state": {mdp.states for mdp in mdps}, "action": {mdp.actions for mdp in mdps}}
     for name in [name for name in data if str(name).startswith("final")]:
         for dim in map(str, data[name].dims[data[name].dims.index("seed") + 1 :]):

@@ -1,101 +1,45 @@
-"""What a sweep records: numbers computed from the estimate."""
+"""Which metrics a sweep records, and how each is set up for a setting."""
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, TypeAlias
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from sajax import _checks as checks
-from sajax._checks import Array
-from sajax.algorithms.base import Algorithm
-from sajax.exact.operators import bellman, bellman_q
-from sajax.exact.policies import greedy
+from sajax.algorithms.policy_search import Actor
+from sajax.algorithms.prediction import Prediction
+from sajax.engine.tallies import EpisodeReturn, RecentReward, RecentTDError, Regret
+from sajax.models.environment import Environment
 from sajax.models.mdp import MDP
+from sajax.models.recording import Recording
+from sajax.models.root import RootProblem
+from sajax.study.measures import (
+    BellmanResidual,
+    GainError,
+    GainLoss,
+    GradientNorm,
+    Metric,
+    Own,
+    PolicyLoss,
+    SquaredError,
+    SupError,
+    WeightedValueError,
+)
 from sajax.theory.limits import Analysis, Limit
 
-Metric: TypeAlias = Callable[[jax.Array], jax.Array]
 MetricsLike: TypeAlias = str | Callable[..., Any] | Sequence[Any] | Mapping[str, Any] | None
-
-
-class SquaredError(eqx.Module):
-    """The sum of squared errors over the entries that sampling can reach."""
-
-    limit: Array
-    reached: Array | None
-
-    def error(self, estimate: jax.Array) -> jax.Array:
-        error = estimate - self.limit
-        return error if self.reached is None else jnp.where(self.reached, error, 0)
-
-    def __call__(self, estimate: jax.Array) -> jax.Array:
-        return jnp.square(self.error(estimate)).sum()
-
-
-class SupError(SquaredError):
-    def __call__(self, estimate: jax.Array) -> jax.Array:
-        return jnp.abs(self.error(estimate)).max()
-
-
-class WeightedValueError(SquaredError):
-    """The squared error of the values, weighted by how often each is sampled."""
-
-    algorithm: Algorithm
-    law: Array
-
-    def __call__(self, estimate: jax.Array) -> jax.Array:
-        error = self.algorithm.values(estimate) - self.algorithm.values(jnp.asarray(self.limit))
-        return (self.law * jnp.square(jnp.where(self.law > 0, error, 0))).sum()
-
-
-class BellmanResidual(eqx.Module):
-    """The largest change of a sampled value under one backup: optimal for Q, the policy's for V."""
-
-    algorithm: Algorithm
-    mdp: MDP
-    policy: Array
-    reached: Array
-
-    def __call__(self, estimate: jax.Array) -> jax.Array:
-        values = self.algorithm.values(estimate)
-        is_q = values.ndim == 2
-        backed_up = bellman_q(self.mdp, values) if is_q else bellman(self.mdp, values, self.policy)
-        return jnp.where(self.reached, jnp.abs(backed_up - values), 0).max()
-
-
-class PolicyLoss(eqx.Module):
-    """The suboptimality of the estimate's policy. Q's is greedy, and shares its ties equally."""
-
-    algorithm: Algorithm
-    loss: Metric
-    allowed: Array | None
-    is_q: bool = eqx.field(static=True)
-
-    def __call__(self, estimate: jax.Array) -> jax.Array:
-        values = self.algorithm.values(estimate)
-        return self.loss(greedy(values, self.allowed) if self.is_q else values)
-
-
-class Own(eqx.Module):
-    name: str = eqx.field(static=True)
-    function: Callable[..., Any] = eqx.field(static=True)
-
-    def __call__(self, estimate: jax.Array) -> jax.Array:
-        value = jnp.asarray(self.function(estimate), float)
-        if value.ndim:
-            raise ValueError(
-                f"metric {self.name!r} must return one number, got shape {value.shape}"
-            )
-        return value
 
 
 class Metrics:
     """Builds the metrics of one algorithm on one problem. Those that do not apply raise."""
 
-    NAMES = ("squared_error", "sup_error", "value_error", "bellman_residual", "suboptimality")
+    NAMES = (
+        *("squared_error", "sup_error", "value_error", "bellman_residual", "suboptimality"),
+        *("gain_error", "gradient_norm", "regret", "episode_return", "reward", "td_error"),
+    )
 
     def __init__(self, analysis: Analysis, target: np.ndarray | None) -> None:
         self.analysis, self.target = analysis, target
@@ -109,10 +53,24 @@ class Metrics:
         return self.analysis.given_limit(self.target)
 
     @property
-    def default(self) -> str:
-        return (
-            "suboptimality" if self.meaning == "policy" and self.target is None else "squared_error"
-        )
+    def defaults(self) -> list[str]:
+        """The distance to the limit or target and, where none can be known, what fits."""
+        problem, distance = self.problem, [] if self.target is None else ["squared_error"]
+        if isinstance(problem, Environment | Recording):
+            earned = ["episode_return"] if isinstance(problem, Environment) else []
+            return distance + earned + (["td_error"] if self._has_td_error else [])
+        if distance or not isinstance(problem, MDP):
+            return ["squared_error"]
+        is_acting = self.algorithm.fixed_policy(problem) is None and not self.algorithm.needs_model
+        if problem.is_bandit and is_acting:
+            return ["regret"]
+        is_table = getattr(self.algorithm, "is_table", True)
+        is_network = getattr(self.algorithm, "network", None) is not None
+        if self.meaning == "policy" or (
+            self.meaning == "q" and not is_table and (is_acting or is_network)
+        ):
+            return ["suboptimality"]
+        return ["value_error"] if is_network else ["squared_error"]
 
     def squared_error(self) -> Metric:
         return SquaredError(*self._limit())
@@ -121,23 +79,107 @@ class Metrics:
         return SupError(*self._limit())
 
     def value_error(self) -> Metric:
-        self._mdp_for("q", "v")
-        visits = self.analysis.visits
+        mdp, visits = self._mdp_for("q", "v"), self.analysis.visits
         law = visits.law if self.meaning == "v" else visits.law[:, None] * visits.policy
         if self.meaning == "q" and visits.sampling == "synchronous":
             law = visits.pairs / visits.pairs.sum()
-        return WeightedValueError(*self._limit(), self.algorithm, law)
+        if self.target is None and getattr(self.algorithm, "network", None) is not None:
+            return WeightedValueError(
+                self.algorithm, self._true_values(mdp), law, self.algorithm.is_average
+            )
+        limit = self._limit()[0]
+        with jax.enable_x64(True):
+            values = np.asarray(self.algorithm.values(jnp.asarray(limit)))
+        return WeightedValueError(self.algorithm, values, law, False)
+
+    def _true_values(self, mdp: MDP) -> np.ndarray:
+        from sajax.exact.evaluation import evaluate
+
+        if not isinstance(self.algorithm, Prediction):
+            raise DoesNotApply("a network for action values has no limit to compare with")
+        return evaluate(mdp, self.algorithm.target_policy(mdp), criterion=self._criterion).v
 
     def bellman_residual(self) -> Metric:
-        mdp, visits = self._mdp_for("q", "v"), self.analysis.visits
+        mdp, visits, algorithm = self._mdp_for("q", "v"), self.analysis.visits, self.algorithm
+        if algorithm.is_average:
+            raise DoesNotApply("it is that of the discounted operator")
         reached = visits.states if self.meaning == "v" else visits.pairs
-        return BellmanResidual(self.algorithm, mdp, visits.policy, reached)
+        is_given = isinstance(algorithm, Prediction)
+        policy = algorithm.target_policy(mdp) if is_given else visits.policy
+        is_optimal = self.meaning == "q" and not is_given
+        return BellmanResidual(algorithm, mdp, None if is_optimal else policy, reached)
 
     def suboptimality(self) -> Metric:
         from sajax.exact.suboptimality import Suboptimality
 
         mdp = self._mdp_for("q", "policy")
-        return PolicyLoss(self.algorithm, Suboptimality(mdp), mdp.allowed, self.meaning == "q")
+        is_average = self.algorithm.is_average
+        loss = GainLoss(mdp, self._optimal_gain(mdp)) if is_average else Suboptimality(mdp)
+        return PolicyLoss(self.algorithm, loss, mdp.allowed, self.meaning == "q")
+
+    def gain_error(self) -> Metric:
+        from sajax.exact.evaluation import evaluate
+
+        if not isinstance(mdp := self.problem, MDP) or not hasattr(self.algorithm, "gain_estimate"):
+            raise DoesNotApply("it needs AverageRewardTD or RelativeQLearning on an MDP")
+        if not isinstance(self.algorithm, Prediction):
+            return GainError(self.algorithm, self._optimal_gain(mdp))
+        gain = evaluate(mdp, self.algorithm.target_policy(mdp), criterion="average").gain
+        return GainError(self.algorithm, np.sum(mdp.start * gain))
+
+    def gradient_norm(self) -> Metric:
+        if not isinstance(self.algorithm, Actor):
+            raise DoesNotApply("it needs an algorithm that follows a policy gradient")
+        return GradientNorm(self.algorithm, self._mdp_for("policy"))
+
+    def regret(self) -> Metric:
+        from sajax.exact.control import solve
+
+        self._require_path()
+        if not isinstance(mdp := self.problem, MDP):
+            raise DoesNotApply("it needs the exact values of an MDP")
+        q = solve(mdp, criterion=self._criterion).q
+        return Regret(np.where(mdp.action_mask, q.max(-1, keepdims=True) - q, 0))
+
+    def episode_return(self) -> Metric:
+        self._require_path()
+        if self.analysis.sampling != "markov" or not getattr(self.problem, "is_episodic", True):
+            raise DoesNotApply("it needs a path on which episodes end")
+        return EpisodeReturn()
+
+    def reward(self) -> Metric:
+        self._require_path()
+        return RecentReward()
+
+    def td_error(self) -> Metric:
+        if not self._has_td_error:
+            raise DoesNotApply(f"{type(self.algorithm).__name__} has no TD error")
+        return RecentTDError()
+
+    @property
+    def _criterion(self) -> str:
+        return "average" if self.algorithm.is_average else "discounted"
+
+    @cached_property
+    def _has_td_error(self) -> bool:
+        if isinstance(self.problem, RootProblem):
+            return False
+        spaces: Any = self.algorithm.spaces_of(self.problem, self.analysis.sampling)
+
+        def error() -> Any:
+            return self.algorithm.td_error(self.algorithm.init(spaces), spaces.some_transition())
+
+        return jax.eval_shape(error) is not None
+
+    def _optimal_gain(self, mdp: MDP) -> np.ndarray:
+        from sajax.exact.control import solve
+
+        return np.sum(mdp.start * solve(mdp, criterion="average").gain)
+
+    def _require_path(self) -> None:
+        is_sampled = not isinstance(self.problem, RootProblem) and not self.algorithm.needs_model
+        if not is_sampled or self.analysis.sampling == "synchronous":
+            raise DoesNotApply("it needs transitions that come one at a time")
 
     def _limit(self) -> tuple[np.ndarray, np.ndarray | None]:
         value, reached = self.limit

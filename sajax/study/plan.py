@@ -9,16 +9,19 @@ import jax
 import numpy as np
 
 from sajax import _checks as checks
+from sajax.algorithms.approximators import Approximating
 from sajax.algorithms.base import Algorithm, Problem
 from sajax.algorithms.wrappers import compensated, unwrapped
 from sajax.engine.driver import Backend
 from sajax.engine.grid import Setting
 from sajax.engine.jobs import Job, shapes
-from sajax.engine.pairing import check_pairing, sampler_for
-from sajax.engine.user_code import revision
+from sajax.engine.pairing import check_kinds, paired
+from sajax.engine.tallies import Tallied, Tally
+from sajax.engine.user_code import check_rows, revision
 from sajax.models.mdp import MDP
+from sajax.sampling.sources import Rows
 from sajax.study.metrics import DoesNotApply, Metric, Metrics
-from sajax.theory.limits import Analysis, NoLimit, analyse, contents
+from sajax.theory.limits import Analysis, NoLimit, analyse, contents, essence
 
 Value = TypeVar("Value")
 
@@ -38,8 +41,9 @@ class Planner:
     """
 
     def __init__(
-        self, sampling: str, backend: Backend, metrics: dict[str, str | Metric] | None
+        self, sampling: str, steps: int, backend: Backend, metrics: dict[str, str | Metric] | None
     ) -> None:
+        self.steps = steps
         self.sampling, self.backend, self.metrics = sampling, backend, metrics
         self._cache: dict[Hashable, Any] = {}
         self._refusals: dict[str, ValueError] = {}
@@ -67,17 +71,16 @@ class Planner:
     def _checked(self, setting: Setting, target: np.ndarray | None) -> tuple[Job, tuple[int, ...]]:
         """The job with only the user's own metrics, and the shape of its estimate."""
         algorithm, problem = setting
-        check_pairing(algorithm, problem, self.sampling)
+        check_kinds(algorithm, problem, self.sampling)
         if checks.is_traced(setting):
             raise TypeError("sweep cannot run under jit, vmap or grad; use sajax.run there")
-        sampler = self._once(
-            ("sampler", *_identity(algorithm, problem)),
-            lambda: sampler_for(algorithm, problem, self.sampling),
+        sampler, spaces = self._once(
+            ("sampler", *_identity(algorithm, problem)), lambda: self._paired(algorithm, problem)
         )
         if self.backend.dtype == np.float32:
             algorithm = compensated(algorithm)
         own = {name: f for name, f in (self.metrics or {}).items() if not isinstance(f, str)}
-        job = dataclasses.replace(Job.of(algorithm, problem, sampler), metrics=own)
+        job = Job(algorithm, sampler, spaces, own)
 
         leaves, structure = jax.tree.flatten(job)
         form = (structure, *map(np.shape, leaves))
@@ -88,6 +91,13 @@ class Planner:
         if target is not None and target.shape != shape:
             raise ValueError(f"target has shape {target.shape}, but the estimate has {shape}")
         return job, shape
+
+    def _paired(self, algorithm: Algorithm, problem: Problem) -> tuple[Any, Any]:
+        sampler, spaces = paired(algorithm, problem, self.sampling)
+        sampler.check_length(self.steps)
+        if isinstance(sampler, Rows):
+            check_rows(algorithm, sampler, spaces)
+        return sampler, spaces
 
     def _completed(
         self, setting: Setting, target: np.ndarray | None, checked: tuple[Job, tuple[int, ...]]
@@ -100,6 +110,8 @@ class Planner:
         sizes = getattr(setting.problem, "mean_reward", np.ones(1)) if limit is None else limit
         scale = np.abs(sizes[np.isfinite(sizes)]).max(initial=1)
         job = dataclasses.replace(job, metrics=job.metrics | metrics, scale=scale)
+        if tallies := tuple(metric for metric in metrics.values() if isinstance(metric, Tally)):
+            job = dataclasses.replace(job, algorithm=Tallied(job.algorithm, tallies))
         return Planned(job, _axes(*setting, shape), limit)
 
     def _built_in(
@@ -107,7 +119,7 @@ class Planner:
     ) -> tuple[dict[str, Metric], np.ndarray | None]:
         _warn_of_abandoned_states(analysis)
         builder, built = Metrics(analysis, target), {}
-        wanted = {builder.default: builder.default} if self.metrics is None else self.metrics
+        wanted = {name: name for name in builder.defaults} if self.metrics is None else self.metrics
         for name, kind in wanted.items():
             try:
                 if isinstance(kind, str):
@@ -118,7 +130,7 @@ class Planner:
 
 
 def _warn_of_abandoned_states(analysis: Analysis) -> None:
-    if not isinstance(mdp := analysis.problem, MDP):
+    if not isinstance(mdp := analysis.problem, MDP) or analysis.algorithm.needs_model:
         return
     visits, entries = analysis.visits, analysis.algorithm.sampled_entries
     for_ever = visits.pairs & ~visits.abandoned[:, None]
@@ -131,13 +143,14 @@ def _warn_of_abandoned_states(analysis: Analysis) -> None:
 
 
 def _identity(algorithm: Algorithm, problem: Problem) -> tuple[Hashable, ...]:
-    """A key that settings share if they differ only in their schedules and wrappers."""
-    return id(problem), contents(unwrapped(algorithm))
+    """A key that settings share if they differ only in their step sizes and averaging."""
+    return id(problem), contents(essence(algorithm))
 
 
 def _axes(algorithm: Algorithm, problem: Problem, shape: tuple[int, ...]) -> tuple[str, ...]:
-    if getattr(unwrapped(algorithm), "features", None) is not None and len(shape) == 1:
-        return ("feature",)
-    if algorithm.meaning(problem) != "point":
+    bare, meaning = unwrapped(algorithm), algorithm.meaning(problem)
+    if isinstance(bare, Approximating) and not bare.is_table and meaning != "policy":
+        return ("parameter",) if bare.network is not None else ("action", "feature")[-len(shape) :]
+    if meaning != "point":
         return ("state", "action")[: len(shape)]
     return tuple(f"axis_{i}" for i in range(len(shape)))

@@ -19,7 +19,8 @@ class Study:
     Attributes:
         data: has the dimensions `algorithm` (for a dict), one for each grid key, `seed` and
             `step`. Each metric has them all; `final` has the estimate's axes in place of `step`;
-            `diverged` has neither; `limit` has the estimate's axes and no `seed`.
+            `diverged` has neither; `limit` has the estimate's axes and no `seed`. If an episode
+            outgrew its buffer, `overflowed` marks those runs, which count as diverged.
         description: the arguments of the sweep and the library versions, as plain data.
     """
 

@@ -19,6 +19,11 @@ def summarise(data: "xarray.Dataset", metrics: list[str]) -> str:
         parts.append(f"{metric} at the last step\n{_table(rows)}")
     if diverged:
         parts.append(f"{diverged:,} runs diverged. They are left out of the means and medians.")
+    if "overflowed" in data:
+        parts.append(
+            f"In {int(data['overflowed'].sum()):,} of them an episode outgrew its buffer; "
+            "raise longest_episode, or give the problem a time limit."
+        )
     return "\n\n".join(parts)
 
 

@@ -44,9 +44,10 @@ def sweep(
         sampling: "markov" for one path, "iid" for independent transitions from that path's
             stationary law, or "synchronous" for one from every state or pair on each step.
         record: a count of log-spaced steps, or a list of steps. The last step is always recorded.
-        metrics: a list of "squared_error", "sup_error", "value_error", "bellman_residual",
-            "suboptimality" and functions of the estimate, or a dict that names them. By default
-            the squared error or, for an algorithm that learns a policy, its suboptimality.
+        metrics: a list of names and of functions of the estimate, or a dict that names them. The
+            names are "squared_error", "sup_error", "value_error", "bellman_residual",
+            "suboptimality", "gain_error", "gradient_norm", "regret", "episode_return", "reward"
+            and "td_error". By default the squared error or, where there is no limit, what fits.
         target: replaces the exact limit; a dict gives one for each of some algorithms.
         dtype: float64, or float32 with compensated sums.
         device: a JAX device or platform name; by default JAX's own default.
@@ -75,7 +76,7 @@ def sweep(
     # A grid key that an algorithm lacks repeats its settings, and those run once.
     keys = [(*map(id, setting), id(t)) for setting, t in zip(settings, targets, strict=True)]
     distinct = dict(zip(keys, zip(settings, targets, strict=True), strict=True))
-    planned = Planner(sampling, backend, wanted).plan(list(distinct.values()))
+    planned = Planner(sampling, steps, backend, wanted).plan(list(distinct.values()))
     with _progress_bar(progress, len(planned) * len(runs) * steps) as on_progress:
         results = simulate([p.job for p in planned], seed, runs, record_steps, backend, on_progress)
     cells = dict(zip(distinct, zip(planned, results, strict=True), strict=True))

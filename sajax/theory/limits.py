@@ -7,16 +7,22 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from sajax._trees import flat
 from sajax.algorithms.base import Algorithm, Problem
-from sajax.algorithms.wrappers import unwrapped
+from sajax.algorithms.exploration import Exploration
+from sajax.algorithms.gains.base import Scheduled
+from sajax.algorithms.gains.projection import Box
+from sajax.algorithms.rule import Rule
+from sajax.algorithms.wrappers import Projected, layers, unwrapped
 from sajax.engine.jobs import Job
-from sajax.engine.pairing import sampler_for
-from sajax.engine.user_code import check_indices, revision, user_functions
+from sajax.engine.pairing import paired
+from sajax.engine.user_code import check_indices, revision
 from sajax.models.mdp import MDP
-from sajax.models.root import Markov, RootProblem
+from sajax.models.noise import Markov
+from sajax.models.root import RootProblem
 from sajax.models.visits import Visits
 from sajax.schedules import Schedule
-from sajax.theory.mean_field import MarkovField, MeanField, OutcomeField, RootField
+from sajax.theory.mean_field import ConfinedField, MarkovField, MeanField, OutcomeField, RootField
 
 _MOST_KEPT = 10**6  # numbers in an algorithm and its problem
 
@@ -32,28 +38,38 @@ class Limit(NamedTuple):
     reached: np.ndarray
 
 
-def limit(algorithm: Algorithm, problem: Problem, *, sampling: str = "markov") -> np.ndarray:
+def limit(algorithm: Algorithm, problem: Problem, *, sampling: str = "markov") -> Any:
     """The exact limit of an algorithm's estimate under decaying steps, in float64.
 
     Entries that sampling never reaches keep their start. Where no single limit is known, this
     raises ValueError with the reason.
     """
     with jax.enable_x64(True):
-        job = Job.of(algorithm, problem, sampler_for(algorithm, problem, sampling))
-        algorithm.init(problem)  # refuses a pairing that cannot run
-        return analyse(algorithm, problem, sampling, revision(job)).limit.value.copy()
+        job = Job(algorithm, *paired(algorithm, problem, sampling))
+        state = jax.eval_shape(algorithm.init, job.spaces)  # refuses a pairing that cannot run
+        value = analyse(algorithm, problem, sampling, revision(job)).limit.value.copy()
+        is_tree = not isinstance(jax.eval_shape(algorithm.estimate, state), jax.ShapeDtypeStruct)
+    return state.forms[0][1].unflatten(value) if is_tree else value
 
 
 def analyse(algorithm: Algorithm, problem: Problem, sampling: str, revision: str) -> "Analysis":
     """The analysis of an algorithm whose `Job` has that revision. Recent small ones are kept."""
-    analysis = Analysis(unwrapped(algorithm), problem, sampling, revision)
+    analysis = Analysis(essence(algorithm), problem, sampling, revision)
     is_small = sum(np.size(leaf) for leaf in jax.tree.leaves(analysis.subject)) <= _MOST_KEPT
     return _kept(analysis) if is_small else _checked(analysis)
 
 
+def essence(algorithm: Algorithm) -> Algorithm:
+    """The algorithm without the wrappers that leave its limit as it is."""
+    bare = unwrapped(algorithm)
+    projection = next((x for x in layers(algorithm) if isinstance(x, Projected)), None)
+    return bare if projection is None else Projected(bare, projection.region, projection.parameter)
+
+
 def _checked(analysis: "Analysis") -> "Analysis":
     algorithm = analysis.algorithm
-    if isinstance(analysis.problem, MDP) and any(user_functions(_without_schedules(algorithm))):
+    is_own = isinstance(algorithm, Rule) or not type(algorithm).__module__.startswith("sajax.")
+    if isinstance(analysis.problem, MDP) and is_own and not algorithm.needs_model:
         with jax.enable_x64(True):
             field: Any = analysis.mean_field
             check_indices(algorithm, _call(OutcomeField.index_error, field), "the MDP")
@@ -64,16 +80,16 @@ _kept = lru_cache(maxsize=16)(_checked)
 
 
 def contents(tree: Any) -> tuple[Hashable, ...]:
-    """A key that trees share if they differ only in their schedules."""
-    leaves, structure = jax.tree.flatten(_without_schedules(tree))
+    """A key that trees share if they differ only in their step sizes."""
+    leaves, structure = jax.tree.flatten(_without_step_sizes(tree))
     return structure, *((x.shape, x.dtype, x.tobytes()) for x in map(np.asarray, leaves))
 
 
-def _without_schedules(tree: Any) -> Any:
-    def is_schedule(node: Any) -> bool:
-        return isinstance(node, Schedule)
+def _without_step_sizes(tree: Any) -> Any:
+    def is_whole(node: Any) -> bool:
+        return isinstance(node, Schedule | Exploration)
 
-    return jax.tree.map(lambda x: None if is_schedule(x) else x, tree, is_leaf=is_schedule)
+    return jax.tree.map(lambda x: None if isinstance(x, Schedule) else x, tree, is_leaf=is_whole)
 
 
 class Analysis:
@@ -82,7 +98,8 @@ class Analysis:
     def __init__(
         self, algorithm: Algorithm, problem: Problem, sampling: str, revision: str
     ) -> None:
-        self.algorithm, self.problem = self.subject = (algorithm, problem)
+        self.subject = (algorithm, problem)
+        self.algorithm, self.problem = unwrapped(algorithm), problem
         self.sampling, self.revision = sampling, revision
 
     @cached_property
@@ -104,7 +121,8 @@ class Analysis:
 
     @cached_property
     def mean_field(self) -> MeanField:
-        common = (self.algorithm, self.algorithm.init(self.problem), self.revision)
+        algorithm = self.algorithm.plain()
+        common = (algorithm, algorithm.init(self.problem), self.revision)
         if isinstance(self.problem, RootProblem):
             if isinstance(noise := self.problem.noise, Markov):
                 return jax.device_put(MarkovField(*common, self.problem, noise))
@@ -120,16 +138,55 @@ class Analysis:
     @cached_property
     def limit(self) -> Limit:
         try:
-            value = self.algorithm.exact_limit(self.problem, self.sampling)
-            if value is not None:
-                return self.given_limit(np.asarray(value))
+            if not isinstance(self.problem, MDP | RootProblem):
+                raise ValueError("the problem has no model to work it out from")
             with jax.enable_x64(True):
-                return self._root_of_mean_field()
+                value = self.algorithm.exact_limit(self.problem, self.sampling)
+                free = (
+                    self._root_of_mean_field()
+                    if value is None
+                    else self.given_limit(np.asarray(value))
+                )
+                return self._confined(free, self.subject[0])
         except ValueError as error:
             raise NoLimit(f"{type(self.algorithm).__name__} has no known limit: {error}") from error
 
+    def _confined(self, free: Limit, outer: Algorithm) -> Limit:
+        """The limit under a projection: the free one, or where the mean field points outwards."""
+        if not isinstance(outer, Projected):
+            return free
+        start = np.asarray(outer.init(self.problem)[outer.confined])
+        if outer.confined != next(iter(self.algorithm.gains())) or start.shape != free.value.shape:
+            raise ValueError("the parameter that is projected is not its estimate")
+        is_kept = free.reached | (start == free.value)
+        if is_kept.all() and np.array_equal(outer.region.project(free.value), free.value):
+            return free
+        gain = self.algorithm.gains()[outer.confined]
+        coordinates = getattr(self.algorithm, "coordinates", None)
+        is_even = isinstance(self.problem, RootProblem) and coordinates is None
+        if not isinstance(gain, Scheduled) or not (is_even or isinstance(outer.region, Box)):
+            raise ValueError("on the region's boundary, it depends on how fast each entry moves")
+        field = self._enumerated()
+        frequencies = np.asarray(_call(type(field).frequencies, field, start))
+        confined = ConfinedField(field, outer.region, 1 / np.where(frequencies > 0, frequencies, 1))
+        return free._replace(value=_root_reached(confined, start, np.ones_like(start), True))
+
     def _root_of_mean_field(self) -> Limit:
-        algorithm, problem = self.algorithm, self.problem
+        field = self._enumerated()
+        ((name, gain),) = self.algorithm.plain().gains().items()
+        start = np.asarray(field.state[name])
+        frequencies = np.asarray(_call(type(field).frequencies, field, start))
+        is_global = getattr(gain, "clock", None) == "global"
+        root = _root_reached(field, start, frequencies, is_global)
+        if not _call(type(field).noise_cancels, field, root):
+            raise ValueError("the noise does not cancel in the mean of its direction")
+        estimate = np.asarray(flat(field.algorithm.estimate(field.state.replace(**{name: root}))))
+        is_table = estimate.shape == start.shape
+        return Limit(estimate, frequencies > 0 if is_table else np.ones(estimate.shape, bool))
+
+    def _enumerated(self) -> MeanField:
+        """The mean field, where its root is the limit."""
+        algorithm, problem = self.algorithm.plain(), self.problem
         if isinstance(problem, MDP) and algorithm.fixed_policy(problem) is None:
             raise ValueError("its actions depend on what it has learnt")
         if isinstance(problem, MDP) and not self.visits.is_ergodic:
@@ -139,16 +196,7 @@ class Analysis:
         field = self.mean_field
         if len(algorithm.gains()) != 1 or sum("." not in name for name in field.state.arrays) != 1:
             raise ValueError("its state is more than one parameter")
-        ((name, gain),) = algorithm.gains().items()
-        start = np.asarray(field.state[name])
-        frequencies = np.asarray(_call(type(field).frequencies, field, start))
-        is_global = getattr(gain, "clock", None) == "global"
-        root = _root_reached(field, start, frequencies, is_global)
-        if not _call(type(field).noise_cancels, field, root):
-            raise ValueError("the noise does not cancel in the mean of its direction")
-        estimate = np.asarray(algorithm.estimate(field.state.replace(**{name: root})))
-        is_table = estimate.shape == start.shape
-        return Limit(estimate, frequencies > 0 if is_table else np.ones(estimate.shape, bool))
+        return field
 
 
 def _root_reached(
@@ -157,11 +205,11 @@ def _root_reached(
     from sajax.theory.roots import find_root, is_isolated
 
     def flattened(scale: Any) -> tuple[Callable[..., np.ndarray], Callable[..., np.ndarray]]:
-        def flat(method: Callable[..., Any], *vectors: np.ndarray) -> np.ndarray:
+        def call(method: Callable[..., Any], *vectors: np.ndarray) -> np.ndarray:
             arrays = (vector.reshape(start.shape).astype(float) for vector in vectors)
             return (scale * np.asarray(_call(method, field, *arrays))).ravel()
 
-        return partial(flat, type(field).__call__), partial(flat, MeanField.derivative)
+        return partial(call, type(field).__call__), partial(call, MeanField.derivative)
 
     # Dividing by the frequencies moves no root, and puts all entries on one time scale.
     reached = frequencies > 0

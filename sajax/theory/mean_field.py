@@ -11,13 +11,15 @@ from jax.experimental import checkify
 
 from sajax._checks import Array
 from sajax.algorithms.base import Algorithm, State
-from sajax.algorithms.writes import Increment, apply, per_place
+from sajax.algorithms.gains.projection import Region
+from sajax.algorithms.writes import Increment, apply, masked, per_place
 from sajax.engine.user_code import index_error
-from sajax.models.root import Gaussian, Markov, RootProblem
+from sajax.models.noise import Markov
+from sajax.models.root import RootProblem
 from sajax.models.transition import Transition
 from sajax.models.visits import Visits
+from sajax.sampling.measurements import Measurements
 from sajax.sampling.outcomes import Outcomes
-from sajax.sampling.samplers import Measurements
 from sajax.sampling.streams import Stream
 
 
@@ -39,7 +41,7 @@ class MeanField(eqx.Module):
         return jnp.ones_like(x)
 
     def noise_cancels(self, x: jax.Array) -> jax.Array:
-        """Whether any Gaussian noise, which `__call__` leaves out, cancels in the mean at x."""
+        """Whether any symmetric noise, which `__call__` leaves out, cancels in the mean at x."""
         return jnp.array(True)
 
     def derivative(self, x: jax.Array, along: jax.Array) -> jax.Array:
@@ -50,6 +52,21 @@ class MeanField(eqx.Module):
         return self.algorithm.directions(self.state.replace(**{name: x}), sample, None)[name]
 
 
+class ConfinedField(MeanField):
+    """Zero where a field, with its entries scaled by `scale`, is 0 or points out of a region."""
+
+    field: MeanField
+    region: Region
+    scale: Array
+
+    def __init__(self, field: MeanField, region: Region, scale: Array) -> None:
+        self.algorithm, self.state, self.revision = field.algorithm, field.state, field.revision
+        self.field, self.region, self.scale = field, region, scale
+
+    def __call__(self, x: jax.Array) -> jax.Array:
+        return self.region.project(x + self.scale * self.field(x)) - x
+
+
 class RootField(MeanField):
     """The direction under the noiseless field."""
 
@@ -58,15 +75,14 @@ class RootField(MeanField):
     def __init__(
         self, algorithm: Algorithm, state: State, revision: str, problem: RootProblem
     ) -> None:
-        if problem.takes_sample or not isinstance(problem.noise, Gaussian | None):
+        if problem.takes_sample or callable(problem.noise):
             raise ValueError("the mean of the noisy field is not known; give the problem its root=")
         self.algorithm, self.state, self.revision = algorithm, state, revision
         self.sampler = Measurements(problem)
 
     def __call__(self, x: jax.Array, normals: Any = None) -> jax.Array:
         normals = jnp.zeros(self.sampler.problem.noise_shape) if normals is None else normals
-        noise = {} if self.sampler.factor is None else {Stream.NOISE: normals}
-        _, sample = self.sampler.step(None, noise, lambda _: x)
+        _, sample = self.sampler.step(None, {Stream.NOISE: normals}, jnp.asarray)
         return apply(jnp.zeros_like(x), self.direction(x, sample))
 
     def noise_cancels(self, x: jax.Array) -> jax.Array:
@@ -92,7 +108,7 @@ class MarkovField(MeanField):
 
     def __call__(self, x: jax.Array) -> jax.Array:
         def direction(sample: Any) -> jax.Array:
-            return apply(jnp.zeros_like(x), self.direction(x, self.problem.measure(x, sample)))
+            return apply(jnp.zeros_like(x), self.direction(x, self.problem.oracle(sample)))
 
         return jnp.tensordot(self.law, jax.vmap(direction)(self.values), 1)
 
@@ -118,7 +134,7 @@ class OutcomeField(MeanField):
         weight, next_action = weight[is_truncated, index], None
         # Enumerating next actions multiplies the outcomes, so it is done only where they matter.
         is_path = visits.sampling == "markov"
-        if is_path and algorithm.reads_next_action(state, self.outcomes.transition(0)):
+        if is_path and algorithm.reads_next_action(mdp.spaces):
             weight = weight[:, None] * visits.policy[self.outcomes.next_state[index]]
             rows, next_action = np.nonzero(weight)
             weight, index, is_truncated = weight[rows, next_action], index[rows], is_truncated[rows]
@@ -156,8 +172,6 @@ class OutcomeField(MeanField):
         return jax.vmap(self.direction, (None, 0))(x, self._transitions(normal))
 
     def _total(self, x: jax.Array, increments: Increment) -> jax.Array:
-        value, at, where = increments
+        value, at = masked(increments), increments.at
         value = per_place(jnp.asarray(self.weight), value) * value
-        if where is not None:
-            value = jnp.where(per_place(where, value), value, 0)
         return apply(jnp.zeros_like(x), Increment(value, at)) if at else value.sum(0)

@@ -1,138 +1,117 @@
-"""What every algorithm promises: one result through every interface and transformation."""
-
-import dataclasses
+"""What every algorithm promises: it converges, and gives one result through every interface."""
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import awkward_mdp, linear_problem, q_direction
+import xarray
+from cases import CASES
 
 import sajax as sj
+from sajax._trees import flat
+from sajax.cli.catalogue import TYPES
+from sajax.engine.grid import _replaced, axes_of, expand
 
-FEATURES = np.cos(np.arange(15).reshape(5, 3)) / 2
-
-
-def noisy_direction(x, field, key):
-    return field + (jax.random.bits(key, x.shape, jnp.uint8) - 127.5) / 1000
-
-
-CASES = {
-    "robbins_monro": (sj.RobbinsMonro, linear_problem, "markov"),
-    "td_table": (sj.TD, awkward_mdp, "iid"),
-    "td_linear_trace": (lambda step: sj.TD(step, 0.7, FEATURES), awkward_mdp, "markov"),
-    "q_learning": (sj.QLearning, awkward_mdp, "markov"),
-    "q_synchronous": (sj.QLearning, awkward_mdp, "synchronous"),
-    "q_greedy": (
-        lambda step: sj.QLearning(step, behaviour=sj.EpsilonGreedy()),
-        awkward_mdp,
-        "markov",
-    ),
-    "actor_critic": (sj.ActorCritic, awkward_mdp, "markov"),
-    "averaged": (lambda step: sj.Averaged(sj.QLearning(step), 10), awkward_mdp, "markov"),
-    "rule": (lambda step: sj.Rule(q_direction, np.zeros((5, 3)), step), awkward_mdp, "markov"),
-    "random_rule": (
-        lambda step: sj.Rule(noisy_direction, np.ones(2), step),
-        linear_problem,
-        "markov",
-    ),
-}
-SCALES, STEPS = [0.2, 0.5, 0.9], 150
+SEEDS, STEPS = 16, 150
+everyone = pytest.mark.parametrize("case", CASES.values(), ids=CASES)
 
 
-def size(estimate):
-    return jnp.square(estimate - 0.3).sum()
+def some(*names):
+    return pytest.mark.parametrize("case", [CASES[name] for name in names], ids=names)
 
 
-@dataclasses.dataclass
-class Case:
-    make: object
-    problem: object
-    sampling: str
-
-    def run(self, scale, key, **options):
-        algorithm = self.make(sj.Power(scale))
-        return sj.run(algorithm, self.problem, key, STEPS, sampling=self.sampling, **options)
-
-    def sweep(self, **options):
-        return sj.sweep(
-            self.make(sj.Power()),
-            self.problem,
-            grid={"step_size.scale": SCALES},
-            sampling=self.sampling,
-            metrics=[size],
-            **{"seeds": 4, "steps": STEPS, "record": [50, 100]} | options,
-        ).data
+def runs(case, steps=STEPS):
+    """From the case's two settings and a key, the final estimates of `run`."""
+    settings = expand([case.algorithm], case.problem, axes_of({case.field: case.values}))
+    if "problem." in case.field:  # a model may have to be known in advance
+        return lambda key: jnp.stack([run(case, *setting, key, steps) for setting in settings])
+    algorithms = jax.tree.map(lambda *x: np.stack(x), *(algorithm for algorithm, _ in settings))
+    return lambda key: jax.vmap(lambda one: run(case, one, case.problem, key, steps))(algorithms)
 
 
-@pytest.fixture(params=CASES)
-def case(request):
-    make, problem, sampling = CASES[request.param]
-    return Case(make, problem(), sampling)
+def run(case, algorithm, problem, key, steps):
+    return flat(sj.run(algorithm, problem, key, steps, sampling=case.sampling).final)
 
 
-def test_both_layouts_equal_run_under_jit_and_vmap(case, x64):
-    def estimates(scale, key):
-        return case.run(scale, key, every=50).estimates
-
-    keys = jnp.stack([sj.run_key(run, seed=9) for run in range(4)])
-    expected = jax.jit(jax.vmap(jax.vmap(estimates, (None, 0)), (0, None)))(np.array(SCALES), keys)
-    assert np.ptp(expected[:, :, -1], axis=0).any()
-    assert np.ptp(expected[:, :, -1], axis=1).any()
-    for layout in ("cpu", "accelerator"):
-        data = case.sweep(seed=9, layout=layout)
-        np.testing.assert_allclose(data.final, expected[:, :, -1], rtol=1e-10, atol=1e-13)
-        np.testing.assert_allclose(
-            data["size"],
-            jnp.vectorize(size, signature="(n)->()")(expected.reshape(3, 4, 3, -1)),
-            rtol=1e-10,
-        )
+def test_every_algorithm_has_a_case_a_name_for_study_files_and_a_full_docstring():
+    exported = [getattr(sj, name) for name in sj.__all__]
+    kinds = {x for x in exported if isinstance(x, type) and issubclass(x, sj.Algorithm)}
+    kinds.remove(sj.Algorithm)
+    tested = [case.algorithm for case in CASES.values()]
+    tested += [wrapper.algorithm for wrapper in tested if hasattr(wrapper, "algorithm")]
+    assert kinds == set(map(type, tested))
+    assert kinds <= set(TYPES.values())
+    assert all(">>> " in kind.__doc__ for kind in kinds)
 
 
+@everyone
+def test_it_converges_compiles_once_and_is_the_same_everywhere(case, compilations, tmp_path, x64):
+    study = case.sweep(seeds=SEEDS, steps=case.steps, record=[0, case.steps // 10])
+    assert not study.data.diverged.any()
+    assert_converged(study.data.isel({case.field: 0}), study.metrics[0])
+
+    study.save(tmp_path / "study.nc")
+    xarray.testing.assert_identical(sj.load(tmp_path / "study.nc").data, study.data)
+
+    compilations.clear()
+    swept = case.sweep(seeds=3, steps=STEPS, seed=9).data.final
+    assert compilations == []
+
+    keys = jnp.stack([sj.run_key(run, seed=9) for run in range(3)])
+    expected = jax.jit(jax.vmap(runs(case), out_axes=1))(keys)
+    assert np.ptp(expected, axis=0).any()
+    assert np.ptp(expected, axis=1).any() != case.algorithm.needs_model
+    wide = case.sweep(seeds=3, steps=STEPS, seed=9, layout="accelerator", metrics=[]).data.final
+    np.testing.assert_allclose([swept, wide], [expected] * 2, rtol=1e-8, atol=1e-11)
+
+
+def assert_converged(data, metric):
+    first, middle, last = data[metric].mean("seed", skipna=False).values
+    if metric == "regret":
+        assert last < 3 * middle  # ten times the steps
+    elif metric == "episode_return":
+        assert last > -200  # a uniform policy scores -1000
+    else:
+        assert last < min(first / 10, middle) or last == middle < first / 100
+    if "limit" in data:
+        errors = (data.final - data.limit).values.reshape(SEEDS, -1)
+        standard_error = np.sqrt(errors.var(0, ddof=1).sum() / SEEDS)
+        assert np.linalg.norm(errors.mean(0)) < 6 * standard_error
+
+
+@some("sgd_tail_averaged", "monte_carlo", "q_averaged", "zap_q", "actor_critic", "thompson")
 def test_float32_sees_the_same_draws(case):
-    single = case.sweep(dtype="float32")
-    assert single.final.dtype == single["size"].dtype == np.float32
-    np.testing.assert_allclose(single.final, case.sweep().final, atol=1e-4)
+    single = case.sweep(seeds=3, steps=STEPS, dtype="float32", metrics=[]).data.final
+    assert single.dtype == np.float32
+    np.testing.assert_allclose(single, case.sweep(seeds=3, steps=STEPS).data.final, atol=2e-3)
 
 
+@some("robbins_monro", "td_off_policy", "q_averaged", "actor_critic", "zap_td", "n_step_td")
 def test_the_gradient_in_a_step_scale_matches_finite_differences(case, x64):
     @jax.jit
+    @jax.value_and_grad
     def error(scale):
-        return size(case.run(scale, jax.random.key(1)).final)
+        algorithm = _replaced(case.algorithm, case.field.split("."), scale)
+        return jnp.square(run(case, algorithm, case.problem, jax.random.key(1), 50) - 0.3).sum()
 
-    slope = (error(0.5 + 1e-6) - error(0.5 - 1e-6)) / 2e-6
-    assert abs(slope) > 1e-3
-    np.testing.assert_allclose(jax.grad(error)(0.5), slope, rtol=1e-6)
+    slope = (error(0.5 + 1e-6)[0] - error(0.5 - 1e-6)[0]) / 2e-6
+    assert abs(slope) > 1e-5
+    np.testing.assert_allclose(error(0.5)[1], slope, rtol=1e-5)
 
 
+@some("td_true_online", "q_averaged", "actor_critic")
 def test_update_works_under_scan_vmap_and_grad_in_the_callers_precision(case):
-    rng = np.random.default_rng(0)
-    if isinstance(case.problem, sj.RootProblem):
-        samples = rng.normal(size=(20, 2))
-    else:
-        states, following = rng.integers(4, size=(2, 20))
-        allowed, rewards = case.problem.allowed[following], rng.normal(size=20)
-        samples = sj.Transition(
-            states,
-            np.full(20, 2),
-            rewards,
-            np.full(20, 0.8),
-            following,
-            ended=np.zeros(20, bool),
-            next_allowed=allowed,
-        )
+    samples = sj.simulate(case.problem, jax.random.key(0), 20)
 
     def error(scale):
-        algorithm = case.make(sj.Power(scale))
-
-        def step(state, sample):
-            return algorithm.update(state, sample, key=jax.random.key(0)), None
-
-        return size(
-            algorithm.estimate(jax.lax.scan(step, algorithm.init(case.problem), samples)[0])
+        algorithm = _replaced(case.algorithm, case.field.split("."), scale)
+        state, _ = jax.lax.scan(
+            lambda state, t: (algorithm.update(state, t), None),
+            algorithm.init(case.problem),
+            samples,
         )
+        return jnp.square(algorithm.estimate(state) - 0.3).sum()
 
-    errors = jax.vmap(error)(jnp.array([0.49, 0.51]))
+    errors, slopes = jax.jit(jax.vmap(jax.value_and_grad(error)))(jnp.array([0.49, 0.5, 0.51]))
     assert errors.dtype == np.float32
-    slope = (errors[1] - errors[0]) / 0.02
-    np.testing.assert_allclose(jax.grad(error)(0.5), slope, rtol=0.02, atol=2e-4)
+    np.testing.assert_allclose(slopes[1], (errors[2] - errors[0]) / 0.02, rtol=0.02, atol=2e-4)

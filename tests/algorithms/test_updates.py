@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from helpers import DRIFT, awkward_mdp, linear_problem, logged_run, q_direction
+from helpers import DRIFT, after, awkward_mdp, linear_problem, logged_run, q_direction
 
 import sajax as sj
 from sajax._counts import Count
@@ -17,13 +17,6 @@ pytestmark = pytest.mark.usefixtures("x64")
 
 def alpha(n):
     return 0.8 / (n + 2) ** 0.6
-
-
-def after(algorithm, spaces, samples):
-    state = algorithm.init(spaces)
-    for sample in samples:
-        state = algorithm.update(state, sample)
-    return state
 
 
 @pytest.mark.parametrize(
@@ -59,8 +52,8 @@ def test_actor_critic_by_hand():
     state = after(algorithm, sj.Spaces(1, 2), [T(0, 1, 2.0, 0.5, 0)])
     np.testing.assert_allclose(algorithm.estimate(state), [[0.25, 0.75]])
     state = algorithm.update(state, T(0, 0, 1.0, 0.5, 0))  # the error is 1 + 0.25 - 0.5
-    np.testing.assert_allclose(state["v"], [0.5 + 0.25 * 0.75])
-    np.testing.assert_allclose(state["logits"], np.log(3) / 2 * (1 - 0.75**2) * np.array([[-1, 1]]))
+    np.testing.assert_allclose(state["critic"], [0.5 + 0.25 * 0.75])
+    np.testing.assert_allclose(state["actor"], np.log(3) / 2 * (1 - 0.75**2) * np.array([[-1, 1]]))
 
 
 def test_robbins_monro_and_its_average_by_hand():
@@ -184,7 +177,7 @@ def test_step_sizes_stay_right_at_large_counts_in_32_bits(count, clock):
             lambda x, t: sj.Increment(1.0, at=0), [0.0], sj.Power(count, 1, 1), clock=clock
         )
         state = rule.init(sj.Spaces(1))
-        state = sj.State(state.arrays, Count.of(count if clock == "global" else 0), state.sizes)
+        state = state.at(Count.of(count if clock == "global" else 0))
         if clock == "local":
             state = state.replace(**{"x.visits": jnp.full(1, count, jnp.uint32)})
         for _ in range(4):

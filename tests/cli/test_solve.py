@@ -36,9 +36,14 @@ def test_answers(sajax, line, expected):
     assert expected in sajax(f"solve {line}")
 
 
-@pytest.mark.parametrize("name", PROBLEMS)
+@pytest.mark.parametrize("name", [name for name in PROBLEMS if name != "mountain_car"])
 def test_every_problem_is_solved_with_its_defaults(sajax, name):
     assert sajax(f"solve {name}").count("converged") == isinstance(PROBLEMS[name](), sj.MDP)
+
+
+def test_an_environment_cannot_be_solved(capsys):
+    assert main(["solve", "mountain_car"]) == 2
+    assert "no model to solve" in capsys.readouterr().err
 
 
 def test_a_file_is_solved_into_a_table_whose_names_stay_text(sajax, tmp_path):

@@ -12,7 +12,7 @@ def settings(algorithms, grid):
 
 def test_a_key_reaches_through_wrappers_and_skips_algorithms_without_it():
     grid = {"lam": [0.1, 0.2], "burn_in": [5], "problem.discount": [0.5]}
-    found = settings([sj.Averaged(sj.TD()), sj.QLearning()], grid)
+    found = settings([sj.Averaged(sj.TD()), sj.DoubleQLearning()], grid)
     assert [(s.algorithm.algorithm.lam, s.algorithm.burn_in) for s in found[:2]] == [
         (0.1, 5),
         (0.2, 5),

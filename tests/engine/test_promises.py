@@ -21,7 +21,9 @@ def finals(algorithm, problem=None, **options):
     return sj.sweep(algorithm, problem or awkward_mdp(), **options).data.final
 
 
-@pytest.mark.parametrize("algorithm", [sj.QLearning(), sj.ActorCritic()], ids=["q", "acting"])
+@pytest.mark.parametrize(
+    "algorithm", [sj.QLearning(), sj.ActorCritic(sj.Power(offset=100))], ids=["q", "acting"]
+)
 def test_seed_7_is_the_same_alone_and_among_1000(algorithm):
     among = finals(algorithm, seeds=1000)
     np.testing.assert_array_equal(finals(algorithm, seeds=[7])[0], among[7])
@@ -39,7 +41,9 @@ def test_records_chunks_and_threads_change_nothing(monkeypatch):
     np.testing.assert_array_equal(finals(sj.QLearning(), record=1), expected)
 
 
-@pytest.mark.parametrize("algorithm", [sj.QLearning(), sj.ActorCritic()], ids=["q", "acting"])
+@pytest.mark.parametrize(
+    "algorithm", [sj.QLearning(), sj.ActorCritic(sj.Power(offset=100))], ids=["q", "acting"]
+)
 def test_the_grid_and_the_other_algorithms_change_nothing(algorithm):
     powers = np.linspace(0.6, 0.94, 35).round(2)
     both = finals(
@@ -148,7 +152,7 @@ def test_run_is_differentiable_in_the_rewards():
 @pytest.mark.parametrize(
     ("algorithm", "problem", "sampling", "message"),
     [
-        (sj.TD(lam=0.5), problem_2_2(), "iid", "as a trace does"),
+        (sj.TD(lam=0.5), problem_2_2(), "iid", "as a trace"),
         (sj.ActorCritic(), problem_2_2(), "synchronous", "chooses its own actions"),
         (sj.QLearning(), problem_2_2(), "idd", "did you mean 'iid'"),
         (sj.QLearning(), linear_problem(), "markov", "QLearning needs an MDP"),

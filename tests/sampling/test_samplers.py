@@ -33,7 +33,7 @@ def test_transitions_have_their_exact_frequencies(behaviour, sampling):
 @pytest.mark.parametrize("behaviour", [None, sj.EpsilonGreedy(0.3)])
 def test_a_path_goes_on_until_it_terminates_or_is_cut_off(behaviour, x64):
     mdp, length, endings = awkward_mdp(time_limit=4), 0, set()
-    _, transitions = logged_run(sj.QLearning(behaviour=behaviour), mdp, 2000)
+    _, transitions = logged_run(sj.QLearning(behaviour=behaviour), mdp, 2000, with_next_action=True)
     for t, following in itertools.pairwise(transitions):
         length += 1
         assert mdp.allowed[t.state, t.action]
@@ -45,7 +45,7 @@ def test_a_path_goes_on_until_it_terminates_or_is_cut_off(behaviour, x64):
             endings.add(t.discount)
         else:
             assert following.state == t.next_state
-            assert t.next_action == (following.action if behaviour is None else -1)
+            assert t.next_action == following.action
     assert endings == {0, 0.8}
 
 

@@ -1,0 +1,1 @@
+"""Gains turn a parameter's direction into the step that it takes."""

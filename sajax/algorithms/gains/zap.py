@@ -1,0 +1,144 @@
+"""Stochastic Newton-Raphson: a matrix gain that tracks the inverse of the mean slope."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from sajax import _checks as checks
+from sajax._checks import Scalar
+from sajax._indexing import read
+from sajax.algorithms.gains.base import Arrays, Paced, Parameter, Proposal
+from sajax.algorithms.writes import Assign, Increment, Write, masked, per_place
+from sajax.schedules import Power, Schedule, ScheduleLike, as_schedule
+
+MOST_PARAMETERS = 4096
+_FRESH_SHARE = 1 / 32  # of the matrix, at which it is inverted again
+_MOST_WEIGHT = 0.99  # of one sample in the matrix, which would otherwise be singular
+_MOST_ELIMINATED = 128  # rows, beyond which LAPACK is worth the loss of a native kernel
+
+
+class Zap(Paced):
+    """The gain of Zap, for any differentiable direction. It has the least limiting covariance.
+
+        A += beta * (slope of the direction - A)
+        x -= alpha * inverse(A) @ direction
+
+    A starts at minus the identity, times the largest entry of the first slope.
+    It needs alpha ~ 1/n, alpha / beta -> 0, and a mean slope that
+    is regular at the root. A step does O(d^2) work, or O(d) in a table: A is inverted again only
+    once a thirty-second of it is new, which happens ever more rarely. In between, the step is
+    shortened as the current sample's own share of A would shorten it. Where A is singular, as
+    for dependent features, the inverse is the regularised `A' (A A' + eps I)^-1`.
+
+    Args:
+        schedule: alpha; by default `Power(offset=2, power=1)`.
+        matrix_schedule: beta, which is capped at 0.99; by default `Power(offset=2, power=0.85)`.
+        caution: a step is at most `alpha / (caution * beta)` times the direction, in units of the
+            slope. This soon stops binding, and so keeps the covariance. With 0, steps are huge
+            while A is nearly singular, as it is near discount 1 before rare pairs are known.
+
+    Devraj and Meyn, "Fastest Convergence for Q-Learning", arXiv 1707.03770.
+
+    >>> import sajax as sj
+    >>> algorithm = sj.RobbinsMonro(Zap(1.0))
+    >>> state = algorithm.init(sj.RootProblem(lambda x: 6 - 3 * x, start=0.0))
+    >>> algorithm.estimate(algorithm.update(state, lambda x: 6 - 3 * x)).item()  # A is -3
+    2.0
+    """
+
+    matrix_schedule: Schedule
+    caution: Scalar
+
+    def __init__(
+        self,
+        schedule: ScheduleLike | None = None,
+        matrix_schedule: ScheduleLike | None = None,
+        caution: Scalar = 0.5,
+    ) -> None:
+        beta = Power(offset=2, power=0.85) if matrix_schedule is None else matrix_schedule
+        self.schedule = as_schedule("schedule", Power(1, 2, 1) if schedule is None else schedule)
+        self.matrix_schedule = as_schedule("matrix_schedule", beta)
+        self.caution = checks.number("caution", caution, 0)
+
+    def init(self, parameter: Parameter) -> Arrays:
+        """A is `unit * kept * matrix`, so that a step writes only the rows that it samples."""
+        size = checked_size("Zap", parameter.value.size)
+        identity = jnp.eye(size).reshape(*parameter.value.shape, size)
+        return {
+            "matrix": -identity,
+            "kept": jnp.ones(()),
+            "unit": jnp.zeros(()),
+            "inverse_columns": -identity,
+        }
+
+    def propose(self, parameter: Parameter, direction: Increment) -> Proposal:
+        assert parameter.slope is not None
+        memory, value, slope = parameter.memory, masked(direction), parameter.slope()
+        unit = jnp.where(memory["unit"] > 0, memory["unit"], jnp.abs(slope).max())
+        value, slope = _ratio(value, unit), _ratio(slope, unit)
+        columns = read(memory["inverse_columns"], *direction.at)
+        newton = jnp.tensordot(value, columns, value.ndim)
+
+        beta = jnp.minimum(self.matrix_schedule.at_step(parameter.step), _MOST_WEIGHT)
+        # For a slope of rank one, this is Sherman and Morrison's correction for the new sample.
+        leverage = _ratio((value * (slope @ newton)).sum(), (value**2).sum())
+        reach = _ratio(jnp.abs(newton).max(), jnp.abs(value).max()) * jnp.abs(slope).max()
+        divisor = jnp.maximum(1 - beta + beta * jnp.abs(leverage), self.caution * beta * reach)
+        size = self.schedule.at_step(parameter.step) / divisor
+        kept = memory["kept"] * (1 - beta)
+        return Increment(-size * newton.reshape(parameter.value.shape)), {
+            "matrix": Increment(
+                masked(direction._replace(value=beta / kept * slope)), direction.at
+            ),
+            "kept": Assign(kept),
+            "unit": Assign(unit),
+        }
+
+    def must_settle(self, parameter: Parameter) -> jax.Array:
+        return parameter.memory["kept"] < 1 - _FRESH_SHARE
+
+    def settle(self, parameter: Parameter) -> dict[str, Write]:
+        matrix = parameter.memory["kept"] * parameter.memory["matrix"]
+        square = matrix.reshape(parameter.value.size, -1)
+        columns = _inverse_columns(square).reshape(matrix.shape)
+        return {"matrix": Assign(matrix), "kept": Assign(1.0), "inverse_columns": Assign(columns)}
+
+
+def checked_size(name: str, size: int) -> int:
+    if size > MOST_PARAMETERS:
+        raise ValueError(
+            f"{name} keeps a square matrix, so it takes at most {MOST_PARAMETERS:,} parameters, "
+            f"not {size:,}; use features"
+        )
+    return size
+
+
+def with_unit_rows(matrix: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """The matrix with each row divided by its largest entry, and those divisors."""
+    sizes = jnp.maximum(jnp.abs(matrix).max(-1), jnp.finfo(matrix.dtype).tiny ** 0.4)
+    return matrix / per_place(sizes, matrix), sizes
+
+
+def _ratio(top: jax.Array, bottom: jax.Array) -> jax.Array:
+    return top / jnp.where(bottom > 0, bottom, 1)
+
+
+def _inverse_columns(matrix: jax.Array) -> jax.Array:
+    """The transpose of the regularised inverse. Rare rows lose nothing to eps."""
+    rows, sizes = with_unit_rows(matrix)
+    gram = rows @ rows.T
+    shift = 8 * jnp.finfo(rows.dtype).eps * jnp.abs(gram).sum(0).max()
+    return _solve_positive(gram + shift * jnp.eye(len(rows)), rows) / sizes[:, None]
+
+
+def _solve_positive(matrix: jax.Array, right: jax.Array) -> jax.Array:
+    if (size := len(matrix)) > _MOST_ELIMINATED:
+        return jnp.linalg.solve(matrix, right)
+
+    def eliminate(i: Any, both: jax.Array) -> jax.Array:
+        row, is_pivot = read(both, i) / read(both, i, i), jnp.arange(size)[:, None] == i
+        return jnp.where(is_pivot, row, both - read(both.T, i)[:, None] * row)
+
+    return lax.fori_loop(0, size, eliminate, jnp.hstack([matrix, right]))[:, size:]

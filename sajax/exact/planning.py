@@ -1,0 +1,59 @@
+"""Value iteration as a pure function, for a model that an algorithm has learnt."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from sajax._indexing import read
+from sajax.exact.policies import best
+
+_MOST_SWEEPS = 300_000
+_LONGEST_HORIZON = 1e6  # stands for that of discount 1, where there is no bound
+_TOLERANCE = 1e-9
+
+
+def planned(
+    reward: jax.Array, flow: jax.Array, successors: jax.Array, allowed: Any, q: jax.Array
+) -> jax.Array:
+    """The optimal Q, from a first guess `q`; NaN if the sweeps do not settle.
+
+    `flow[s, a, k]` is the discounted chance of moving to `successors[s, a, k]`. At discount 1, a
+    pair from which the model knows no way to an end yet keeps its guess.
+    """
+    eps, is_allowed = jnp.finfo(q.dtype).eps, True if allowed is None else allowed
+    can_end = _can_end(flow, successors, (flow.sum(-1) < 1 - 1000 * eps) & is_allowed)
+    reward, flow = jnp.where(can_end, reward, q), jnp.where(can_end[..., None], flow, 0)
+    kept = flow.sum(-1)
+    ends = jnp.stack([-best(-kept, allowed).max(), best(kept, allowed).max()])
+    horizons = ends / jnp.maximum(1 - ends, 1 / _LONGEST_HORIZON)
+
+    def backup(v: jax.Array) -> jax.Array:
+        return reward + (flow * read(v, successors)).sum(-1)
+
+    def sweep(carry: tuple[Any, ...]) -> tuple[Any, ...]:
+        """The least and largest change bracket all the changes still to come."""
+        sweeps, old, *_ = carry
+        v = lax.optimization_barrier(best(backup(old), allowed))
+        least, most, size = (v - old).min(), (v - old).max(), jnp.abs(v).max()
+        low, high = (least * horizons).min(), (most * horizons).max()
+        is_loose = (high - low > _TOLERANCE * size) & (jnp.maximum(most, -least) > 2 * eps * size)
+        return (
+            sweeps + 1,
+            v,
+            jnp.where(high - low > _TOLERANCE * size, 0, (low + high) / 2),
+            is_loose,
+        )
+
+    first = (jnp.int32(0), best(q, allowed), jnp.zeros(()), jnp.bool(True))
+    _, v, rest, is_loose = lax.while_loop(lambda c: c[3] & (c[0] < _MOST_SWEEPS), sweep, first)
+    return jnp.where(is_loose, jnp.nan, backup(v + rest))
+
+
+def _can_end(flow: jax.Array, successors: jax.Array, leaks: jax.Array) -> jax.Array:
+    def spread(carry: tuple[jax.Array, Any]) -> tuple[jax.Array, Any]:
+        pairs = carry[0] | ((flow > 0) & read(carry[0].any(-1), successors)).any(-1)
+        return pairs, (pairs != carry[0]).any()
+
+    return lax.while_loop(lambda carry: carry[1], spread, (leaks, leaks.any()))[0]
