@@ -10,15 +10,15 @@ from sajax import _checks as checks
 from sajax._checks import Scalar
 from sajax._indexing import read
 from sajax._trees import array_of
-from sajax.algorithms.approximators import unit_step
+from sajax.algorithms.approximators import combined, unit_step
 from sajax.algorithms.base import State, Writes, table_shape
 from sajax.algorithms.control import next_action_of
 from sajax.algorithms.endless import require_recurrent
 from sajax.algorithms.gains.base import Gain
 from sajax.algorithms.gains.step_sizes import gain_of
 from sajax.algorithms.policy_search import Criticised, Sampled
-from sajax.algorithms.traces import as_lam, decayed, has_trace
-from sajax.algorithms.writes import Assign, Increment, as_dense, scaled
+from sajax.algorithms.traces import as_lam, decayed, extended, has_trace
+from sajax.algorithms.writes import Assign, Increment, scaled
 from sajax.models.mdp import MDP
 from sajax.models.transition import Transition
 
@@ -95,7 +95,7 @@ class ActorCritic(Criticised):
         }
         for name, gradient in gradients.items():
             if has_trace(self.lam):
-                gradient = Increment(state[f"{name}_trace"] + as_dense(gradient, state[name].shape))
+                gradient = Increment(extended(state[f"{name}_trace"], gradient))
                 writes[f"{name}_trace"] = decayed(gradient.value, t, self.lam)
             writes[name] = scaled(gradient, error)
         return writes
@@ -240,12 +240,13 @@ class KondaTsitsiklis(Criticised):
     def gains(self) -> dict[str, Gain]:
         return Sampled.gains(self) | dict.fromkeys(self._parts, gain_of(self.critic_step_size))
 
-    def _critique(self, state: State, *pair: Any) -> tuple[jax.Array, dict[str, jax.Array]]:
+    def _critique(self, state: State, *pair: Any) -> tuple[jax.Array, dict[str, Increment]]:
         """Q of a pair, and the parts of its phi."""
-        phi = {"fit": as_dense(self.score(state, *pair), state["fit"].shape)}
+        phi = {"fit": self.score(state, *pair)}
         if self.state_features:
-            phi["critic"] = self.critic.dense_gradient(state["critic"], pair[0])
-        return sum((x * state[name]).sum() for name, x in phi.items()), phi  # pyright: ignore
+            phi["critic"] = self.critic.gradient(state["critic"], jnp.ones(()), pair[0])
+        terms = [(x.value * read(state[name], *x.at)).sum() for name, x in phi.items()]
+        return jnp.stack(terms).sum(), phi
 
     def td_error(self, state: State, sample: Transition) -> jax.Array:
         t, _ = self.relative(state, sample)
@@ -261,15 +262,18 @@ class KondaTsitsiklis(Criticised):
         decay = t.discount * self.lam
         if self.is_average and jnp.ndim(t.state) == 0:
             decay = jnp.where((self.lam == 1) & (t.next_state == self.reset_state), 0, decay)
-        for name in self._parts:
-            trace = jnp.where(state["is_fresh"], phi[name], state[f"{name}_trace"])
-            writes[name] = Increment(error * trace)
-            writes[f"{name}_trace"] = Assign(next_phi[name] + decay * trace)
         # An episode's first pair is no step's next one, and the pair after its end is never taken.
-        ascent = jnp.where(t.ended, 0, next_q) * next_phi["fit"]
-        ascent += jnp.where(state["is_fresh"], q, 0) * phi["fit"]
+        is_first, goes_on = state["is_fresh"].astype(float), 1 - t.ended.astype(float)
+        for name in self._parts:
+            trace = extended(state[f"{name}_trace"], scaled(phi[name], is_first))
+            writes[name] = Increment(error * trace)
+            following = extended(goes_on * decay * trace, scaled(next_phi[name], goes_on))
+            writes[f"{name}_trace"] = Assign(following)
         size = jnp.sqrt(sum((state[name] ** 2).sum() for name in self._parts) + 1e-30)
-        writes["actor"] = Increment(self.bound / (self.bound + size) * ascent)
+        ascent = combined(
+            scaled(next_phi["fit"], goes_on * next_q), scaled(phi["fit"], is_first * q)
+        )
+        writes["actor"] = scaled(ascent, self.bound / (self.bound + size))
         return writes | {"is_fresh": Assign(t.ended)}
 
     def check(self, problem: Any, sampling: str) -> None:

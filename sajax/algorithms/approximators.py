@@ -139,7 +139,11 @@ class Network(Approximator):
         return output.reshape(() if self.is_scalar else -1)
 
     def pulled_back(self, weights: jax.Array, state: Any, amount: jax.Array) -> Increment:
-        return Increment(jax.grad(lambda x: (amount * self.at(x, state)).sum())(weights))
+        form, x = self.network.form, _input(self.features, state)
+        gradient = eqx.filter_grad(lambda network: (amount * network(x).ravel()).sum())
+        # The barriers make joining the leaves a plain copy; fused, it branches on every entry.
+        leaves = jax.lax.optimization_barrier(gradient(form.unflatten(weights)))
+        return Increment(jax.lax.optimization_barrier(form.flatten(leaves)))
 
     def values(self, weights: jax.Array) -> jax.Array:
         return jax.vmap(self.at, (None, 0))(weights, jnp.arange(len(self.features)))

@@ -13,7 +13,7 @@ from sajax.algorithms.base import Algorithm, Meaning, Problem, State, Writes, ta
 from sajax.algorithms.exploration import allowed_at, mask_memory
 from sajax.algorithms.gains.base import MEAN, Gain
 from sajax.algorithms.writes import Assign, Increment, as_dense
-from sajax.exact.policies import epsilon_greedy, greedy
+from sajax.exact.policies import greedy, mixed
 from sajax.models.mdp import MDP
 from sajax.models.transition import Transition
 from sajax.sampling import streams
@@ -114,7 +114,7 @@ class EpsilonNGreedy(_Bandit):
         means, allowed = state["means"][0], allowed_at(state, 0)
         arms = len(means) if allowed is None else allowed.sum()
         epsilon = self.c * arms / (self.d**2 * (state.step.as_float() + 1))
-        return epsilon_greedy(means, jnp.minimum(epsilon, 1), allowed)
+        return mixed(means, jnp.minimum(epsilon, 1), allowed)
 
 
 class ThompsonSampling(_Bandit):

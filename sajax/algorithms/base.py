@@ -18,7 +18,8 @@ from sajax.algorithms.gains.base import Gain
 from sajax.algorithms.samples import checked_transitions, oracle_of
 from sajax.algorithms.settling import Chore, settled
 from sajax.algorithms.state import Sizes, State
-from sajax.algorithms.writes import Assign, Increment, Write, apply, masked, normalised
+from sajax.algorithms.synchronous import merged
+from sajax.algorithms.writes import Increment, Write, apply, normalised
 from sajax.models.environment import Environment
 from sajax.models.mdp import MDP
 from sajax.models.recording import Recording
@@ -204,9 +205,7 @@ class Algorithm(eqx.Module):
             sample = self.measured(state, sample)
         if not isinstance(sample, Synchronous):
             return _normalised(state, self.propose(state, sample, key))
-        keys = None if key is None else jax.random.split(key, len(sample.transitions.state))
-        stacked = jax.vmap(self.directions, (None, 0, 0))(state, sample.transitions, keys)
-        return {name: _merged(name, write) for name, write in stacked.items()}
+        return merged(partial(self.directions, state), sample, key)
 
     def measured(self, state: State, oracle: Oracle) -> Any:
         """What `propose` gets of a root problem: the field at `act`, of the same structure."""
@@ -312,13 +311,3 @@ def _normalised(state: State, writes: Mapping[str, Any]) -> Writes:
             write = write._replace(value=form.flatten(write.value))
         checked[name] = normalised(name, write, array)
     return checked
-
-
-def _merged(name: str, stacked: Write) -> Write:
-    """One write from those of synchronous samples, each of which may have several places."""
-    if stacked.at:
-        axes = stacked.at[0].ndim
-        return jax.tree.map(lambda x: x.reshape(-1, *x.shape[axes:]), stacked)
-    if isinstance(stacked, Assign):
-        raise ValueError(f"synchronous samples cannot all assign the whole of {name!r}")
-    return Increment(masked(stacked).mean(0))

@@ -152,7 +152,7 @@ class Tracing(Bootstrapping):
     def propose(self, state: State, sample: Transition, key: Any) -> Writes:
         if not has_trace(self.lam):
             return super().propose(state, sample, key)
-        gradient = self.approximator.dense_gradient(state["q"], sample.state, sample.action)
+        gradient = self.approximator.gradient(state["q"], 1.0, sample.state, sample.action)
         trace = extended(state["trace"], gradient, self.trace)
         return {
             "q": Increment(self.td_error(state, sample) * trace),

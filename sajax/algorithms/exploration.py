@@ -12,7 +12,7 @@ from sajax import _checks as checks
 from sajax._counts import Count
 from sajax._indexing import read
 from sajax.algorithms.base import State
-from sajax.exact.policies import epsilon_greedy, probabilities_at, softmax
+from sajax.exact.policies import mixed, probabilities_at, softmax
 from sajax.models.mdp import MDP
 from sajax.models.transition import Spaces
 from sajax.schedules import Constant, Schedule, ScheduleLike, as_schedule
@@ -59,7 +59,7 @@ class EpsilonGreedy(Exploration):
         return self.epsilon
 
     def under(self, rate: Any, q: Any, allowed: Any) -> jax.Array:
-        return epsilon_greedy(q, jnp.minimum(rate, 1), allowed)
+        return mixed(q, jnp.minimum(rate, 1), allowed)
 
 
 class Softmax(Exploration):

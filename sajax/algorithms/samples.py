@@ -48,7 +48,9 @@ def checked_transitions(sample: Any, sizes: Sizes) -> Any:
     )
     if not is_batch:
         return t
-    return Synchronous(jax.tree.map(lambda x: x if x.ndim else jnp.full(len(t.state), x), t))
+    return Synchronous(
+        jax.tree.map(lambda x: x if x.ndim else jnp.full(len(t.state), x), t), sample.numbers
+    )
 
 
 def oracle_of(function: Any, form: Form | None, *, is_loss: bool) -> Oracle:

@@ -26,25 +26,33 @@ def settled(state: State, chore: Chore) -> State:
     if (is_due := chore.is_due(state)) is None:
         return state
 
-    def body(carry: tuple[Any, Arrays]) -> tuple[Any, Arrays]:
-        is_due, arrays = carry
-        now = state.replace(**arrays)
+    def work(is_due: jax.Array, arrays: Arrays) -> tuple[Arrays, Pending]:
+        # Tied to the carry, no part of the work can be hoisted out, to be done on every step.
+        is_due, now = lax.optimization_barrier((is_due, state.replace(**arrays)))
         writes = {name: only_if(is_due, write) for name, write in chore.writes(now).items()}
-        arrays, pending = Pending.of(arrays, writes)
-        # Every read comes before the first store, or XLA would copy the tables.
-        arrays = lax.optimization_barrier(pending).stored_in(arrays)
-        return chore.is_due(state.replace(**arrays)), arrays
+        return Pending.of({name: now[name] for name in writes}, writes)
 
-    written = {name: state[name] for name in jax.eval_shape(chore.writes, state)}
-    _, arrays = _repeated(body, (is_due, written), chore.most)
-    return state.replace(**arrays)
+    def body(carry: _Carry) -> _Carry:
+        arrays, pending = work(carry.is_due, carry.pending.stored_in(carry.arrays))
+        return _Carry(chore.is_due(state.replace(**pending.stored_in(arrays))), arrays, pending)
 
-
-def _goes_on(carry: tuple[Any, Arrays]) -> jax.Array:
-    return unvmap_any(carry[0])
+    written, pending = jax.eval_shape(work, is_due, {})
+    arrays = {name: state[name] for name in written}
+    last = _repeated(body, _Carry(is_due, arrays, pending.idle(arrays)), chore.most)
+    return state.replace(**last.pending.stored_in(last.arrays))
 
 
-def _repeated(body: Callable[[Any], Any], carry: Any, most: int | None) -> Any:
+class _Carry(NamedTuple):
+    is_due: jax.Array
+    arrays: Arrays
+    pending: Pending
+
+
+def _goes_on(carry: _Carry) -> jax.Array:
+    return unvmap_any(carry.is_due)
+
+
+def _repeated(body: Callable[[_Carry], _Carry], carry: _Carry, most: int | None) -> _Carry:
     """A while loop. `grad` cannot reverse one, so it sees `most` conditional steps instead."""
     if most is None:
         return lax.while_loop(_goes_on, body, carry)

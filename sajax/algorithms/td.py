@@ -43,7 +43,7 @@ class Traced(Prediction):
         weights, ratio = state["weights"], self.ratio(state, t)
         if not has_trace(self.lam):
             return self.approximator.gradient(weights, ratio * emphasis, t.state), {}
-        gradient = emphasis * self.approximator.dense_gradient(weights, t.state)
+        gradient = self.approximator.gradient(weights, emphasis, t.state)
         trace = ratio * extended(state["trace"], gradient, kind)
         return Increment(trace), {"trace": decayed(trace, t, self.lam)}
 

@@ -8,7 +8,8 @@ import numpy as np
 
 from sajax import _checks as checks
 from sajax._checks import Scalar
-from sajax.algorithms.writes import Assign
+from sajax._indexing import read
+from sajax.algorithms.writes import Assign, Increment, apply, normalised
 from sajax.models.transition import Transition
 
 
@@ -26,9 +27,12 @@ def has_trace(lam: Scalar) -> bool:
     return not isinstance(lam, _NoTrace)
 
 
-def extended(trace: jax.Array, gradient: jax.Array, kind: str) -> jax.Array:
+def extended(trace: jax.Array, gradient: Increment, kind: str = "accumulating") -> jax.Array:
     """A replacing trace forgets its past wherever the gradient is not 0."""
-    return jnp.where(gradient != 0, gradient, trace) if kind == "replacing" else trace + gradient
+    value, at, _ = normalised("trace", gradient, trace)
+    if kind == "accumulating":
+        return apply(trace, Increment(value, at))
+    return apply(trace, Assign(jnp.where(value != 0, value, read(trace, *at)), at))
 
 
 def decayed(trace: jax.Array, t: Transition, factor: Any) -> Assign:

@@ -58,7 +58,9 @@ def normalised(name: str, write: Any, array: jax.Array) -> Write:
             raise ValueError(f"at= takes no negative index, got {index}")
     if len(at) > array.ndim:
         raise ValueError(f"at= has {len(at)} indices, but {name!r} has shape {array.shape}")
-    at = tuple(jnp.broadcast_arrays(*(jnp.asarray(index).astype(jnp.int32) for index in at)))
+    # Indices that are in form already stay the same objects, by which places are told apart.
+    at = tuple(x if getattr(x, "dtype", None) == jnp.int32 else jnp.int32(x) for x in at)
+    at = tuple(jnp.broadcast_arrays(*at)) if len({x.shape for x in at}) > 1 else at
     places = at[0].shape if at else ()
     value, shape = jnp.asarray(write.value), places + array.shape[len(at) :]
     # A lone number spread over a row is nearly always a forgotten index.
@@ -118,7 +120,11 @@ def written_value(old: jax.Array, write: Write) -> jax.Array:
 
 
 class Pending(eqx.Module):
-    """Writes to single places that are worked out and not yet stored, in order."""
+    """Writes to single places that are worked out and not yet stored, in order.
+
+    A loop that reads a table and then writes it makes XLA copy the whole table. One that stores the
+    previous turn's writes and then reads does not.
+    """
 
     places: list[tuple[tuple[jax.Array, ...], dict[str, jax.Array]]]  # the new values, by array
 
@@ -137,6 +143,11 @@ class Pending(eqx.Module):
                 for number, (at, value) in enumerate(_one_by_one(arrays[name], write)):
                     places.setdefault((number, *map(id, write.at)), (at, {}))[1][name] = value
         return arrays, cls([places[key] for key in sorted(places, key=lambda key: key[0])])
+
+    def idle(self, arrays: dict[str, jax.Array]) -> "Pending":
+        """Writes of the same form that change nothing."""
+        corners = [((jnp.int32(0),) * len(at), values) for at, values in self.places]
+        return Pending([(at, {name: read(arrays[name], *at) for name in x}) for at, x in corners])
 
     def stored_in(self, arrays: dict[str, jax.Array]) -> dict[str, jax.Array]:
         arrays = dict(arrays)
@@ -163,6 +174,8 @@ def _one_by_one(array: jax.Array, write: Write) -> list[tuple[tuple[jax.Array, .
 
 
 def _scattered(array: jax.Array, write: Write) -> jax.Array:
+    if array.size == 1 and isinstance(write, Increment):  # a counter
+        return array + masked(write).sum(dtype=array.dtype)
     first = write.at[0]
     if write.where is not None:  # masked places move out of range, where they are dropped
         first = jnp.where(write.where, first, len(array))

@@ -18,7 +18,8 @@ from sajax.sampling.samplers import Sampler
 from sajax.sampling.streams import Words
 
 _MOST_LANES = 32
-_ACTING_LANES = 16
+_PATH_LANES = 16
+_CACHED = 256  # numbers in a state
 
 
 class StateMetric(eqx.Module):
@@ -78,15 +79,13 @@ class Pack(NamedTuple):
 def packs(jobs: Sequence[Job], *, tile_runs: bool) -> Iterator[Pack]:
     """Jobs that differ only in numbers, side by side in lanes.
 
-    Where each lane follows a path of its own, spare lanes take further runs, which hides the
-    latency of acting. Not so if the algorithm settles, since all lanes would wait for each one.
+    With `tile_runs`, spare lanes take further runs where that pays.
     """
     for members in _alike(jobs):
-        job, is_acting = jobs[members[0]], jobs[members[0]].sampler.is_acting
-        most = _MOST_LANES if not is_acting else 1 if tile_runs and _settles(job) else _ACTING_LANES
+        most, takes_copies = _lanes(jobs[members[0]]) if tile_runs else (_MOST_LANES, False)
         count = -(-len(members) // most)
         size = -(-len(members) // count)
-        copies = most // size if is_acting and tile_runs else 1
+        copies = most // size if takes_copies else 1
         stacked = jax.tree.map(_stacked, *(jobs[member] for member in members))
         for first in range(0, len(members), size):
             # The last pack repeats its last job, so that all have one shape.
@@ -95,11 +94,21 @@ def packs(jobs: Sequence[Job], *, tile_runs: bool) -> Iterator[Pack]:
             yield Pack(job, members[first : first + size], len(lanes), copies)
 
 
-def _settles(job: Job) -> bool:
-    def must_settle(job: Job) -> Any:
-        return job.algorithm.must_settle(job.algorithm.init(job.spaces))
+def _lanes(job: Job) -> tuple[int, bool]:
+    """The most lanes of a CPU pack, and whether spare ones take runs, to hide slow acting."""
+    if not job.sampler.is_acting:
+        return _MOST_LANES, False
 
-    return jax.eval_shape(must_settle, job) is not None
+    def first(job: Job) -> tuple[State, Any]:
+        state = job.algorithm.init(job.spaces)
+        return state, job.algorithm.must_settle(state)
+
+    state, is_due = jax.eval_shape(first, job)
+    if is_due is not None:  # all lanes would wait while any one settles
+        return 1, False
+    # A trace is written whole on every step, so all the lanes' must fit in the nearest cache.
+    is_large = job.algorithm.needs_path and sum(x.size for x in state.arrays.values()) > _CACHED
+    return _PATH_LANES // 4 if is_large else _PATH_LANES, True
 
 
 def _alike(jobs: Sequence[Job]) -> list[list[int]]:

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 from jax import lax
 from jax.extend import core
 
-from sajax.engine.unroll import unrolled
+from sajax.engine.unroll import unrolled, widely_spread
 
 
 class Lanes(NamedTuple):
@@ -26,6 +26,9 @@ class Lanes(NamedTuple):
 class _Mode(NamedTuple):
     unrolls: bool
     keeps_derivatives: bool  # whether a function with a custom derivative is left whole
+    has_own_paths: bool = (
+        False  # whether lanes differ in their states, which are costly to work out
+    )
 
 
 def is_lanes(node: Any) -> bool:
@@ -34,7 +37,9 @@ def is_lanes(node: Any) -> bool:
 
 def lanewise(function: Callable[..., Any], *arguments: Any) -> Any:
     """`function(*arguments)` in every lane. The results that vary by lane come back as `Lanes`."""
-    return _interpret(function, arguments, _Mode(unrolls=True, keeps_derivatives=False))
+    varying = filter(is_lanes, jax.tree.leaves(arguments, is_leaf=is_lanes))
+    has_own_paths = any(leaf.array.dtype == jnp.int32 for leaf in varying)
+    return _interpret(function, arguments, _Mode(True, False, has_own_paths))
 
 
 def unrolling(function: Callable[..., Any], *arguments: Any) -> Any:
@@ -77,11 +82,14 @@ def _evaluate(closed: Any, arguments: Sequence[Any], mode: _Mode) -> list[Any]:
     def lookup(atom: Any) -> Any:
         return atom.val if isinstance(atom, core.Literal) else values[atom]
 
+    widened = widely_spread(jaxpr) if mode.has_own_paths else set()
     for equation in jaxpr.eqns:
         inputs = [lookup(atom) for atom in equation.invars]
         values.update(
             zip(equation.outvars, _evaluate_equation(equation, inputs, mode), strict=True)
         )
+        for variable in widened.intersection(equation.outvars):
+            values[variable] = lax.optimization_barrier(values[variable])
     return [lookup(atom) for atom in jaxpr.outvars]
 
 
@@ -93,6 +101,8 @@ def _evaluate_equation(equation: core.JaxprEqn, inputs: list[Any], mode: _Mode) 
         return _evaluate(parameters["call_jaxpr"], inputs, mode)
     if primitive is core.primitives.while_p:
         return _while(equation, inputs, mode)
+    if primitive is lax.optimization_barrier_p:
+        return lax.optimization_barrier(inputs)
     if primitive.name == "unvmap_any" and is_lanes(inputs[0]):
         return [primitive.bind(inputs[0].array)]
     if mode.unrolls and (rewrite := unrolled(equation)) is not None:

@@ -11,7 +11,6 @@ import jax.numpy as jnp
 from jax import lax
 
 from sajax._counts import Count
-from sajax._indexing import read
 from sajax.algorithms.base import Algorithm, State
 from sajax.algorithms.gains.base import Arrays
 from sajax.algorithms.writes import Pending
@@ -37,11 +36,7 @@ class Progress(NamedTuple):
 
 
 class _Carry(NamedTuple):
-    """A run whose last indexed writes are still pending.
-
-    A step that reads a table and then writes it makes XLA copy the whole table. A step that
-    applies the previous write and then reads does not.
-    """
+    """A run whose last indexed writes are still pending."""
 
     arrays: Arrays
     position: Any
@@ -149,9 +144,5 @@ def advance(loop: Loop, progress: Progress, steps: int | jax.Array, each: Each) 
 
 
 def _idle(shape: _Carry, progress: Progress) -> _Carry:
-    """The carry whose pending writes change nothing."""
-    arrays, places = progress.state.arrays, []
-    for at, values in shape.pending.places:
-        corner = (jnp.int32(0),) * len(at)
-        places.append((corner, {name: read(arrays[name], *corner) for name in values}))
-    return _Carry(arrays, progress.position, Pending(places))
+    arrays = progress.state.arrays
+    return _Carry(arrays, progress.position, shape.pending.idle(arrays))

@@ -20,6 +20,8 @@ _MOST_TERMS = 64
 _MOST_PRODUCTS = 256
 _SLABS = 10
 _VECTOR = 8
+_WIDE = 16
+_SPREADING = frozenset(["broadcast_in_dim", "add", "sub", "mul", "div", "eq", "dot_general"])
 _REDUCTIONS: dict[core.Primitive, tuple[Combine, Callable[..., jax.Array]]] = {
     lax.reduce_sum_p: (lax.add, lax.reduce_sum),
     lax.reduce_max_p: (lax.max, lax.reduce_max),
@@ -51,6 +53,21 @@ def unrolled(equation: core.JaxprEqn) -> Callable[..., jax.Array] | None:
             if result.size == 1 or products <= _MOST_PRODUCTS:
                 return partial(_dot, left_axes[0], right_axes[0], result.dtype)
     return None
+
+
+def widely_spread(jaxpr: Any) -> set[Any]:
+    """The variables that are broadcast over many entries. XLA would recompute them for each one."""
+    sources, found = {}, set()
+    for equation in jaxpr.eqns:
+        inputs = [sources.get(x, x) for x in equation.invars if isinstance(x, core.Var)]
+        if not inputs or len(equation.outvars) != 1:
+            continue
+        result: Any = equation.outvars[0]
+        if equation.primitive.name in _SPREADING:
+            found |= {x for x in inputs if _WIDE * x.aval.size <= result.aval.size}
+        if equation.primitive is lax.broadcast_in_dim_p:
+            sources[result] = inputs[0]
+    return found
 
 
 def _reduce(primitive: core.Primitive, axes: tuple[int, ...], x: jax.Array) -> jax.Array:

@@ -102,12 +102,12 @@ def _weights_and_advantages(mdp: MDP, policy: Any, criterion: str) -> tuple[jax.
         )
     policy = mdp.as_policy(policy, "policy_fn(params)")
     process = _process(mdp, policy, criterion)
-    v = process.total(process.reward)
+    v, visits = process.values_and_visits()
     if checks.is_average(criterion):
         # A termination leads to the start law, so values count from their mean there.
         mdp, v = eqx.tree_at(lambda m: m.discount, mdp, 1.0), v - (process.start * v).sum()
     q = jnp.where(mdp.action_mask, backup(mdp, v), 0)
-    weights = jnp.maximum(process.visits(), 0)
+    weights = jnp.maximum(visits, 0)
     return weights, jnp.where(mdp.action_mask, q - (policy * q).sum(-1, keepdims=True), 0)
 
 

@@ -44,7 +44,13 @@ def epsilon_greedy(q: Any, epsilon: Scalar, allowed: Any = None) -> jax.Array:
     [0.25, 0.75, 0.0]
     """
     q, epsilon = jnp.asarray(q, float), checks.number("epsilon", epsilon, 0, 1)
-    return epsilon * greedy(q != -jnp.inf, allowed) + (1 - epsilon) * greedy(q, allowed)
+    return mixed(q, epsilon, (q != -jnp.inf) & jnp.asarray(True if allowed is None else allowed))
+
+
+def mixed(q: jax.Array, epsilon: Any, allowed: Any) -> jax.Array:
+    """`epsilon_greedy` for an inner loop, where only `allowed` bars an action."""
+    uniform = 1 / q.shape[-1] if allowed is None else allowed / allowed.sum(-1, keepdims=True)
+    return epsilon * uniform + (1 - epsilon) * greedy(q, allowed)
 
 
 def softmax(q: Any, temperature: Scalar = 1.0, allowed: Any = None) -> jax.Array:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Self
 import jax
 import jax.numpy as jnp
 from jax import lax
+from jax.scipy.linalg import lu_factor, lu_solve
 
 from sajax.models.mdp import MDP
 
@@ -33,7 +34,11 @@ class Process(NamedTuple):
         flow = discount * jnp.where(mdp.terminated, 0, policy[..., None] * mdp.probability)
         reward = jnp.sum(jnp.asarray(policy) * mdp.mean_reward, -1)
         goes_on = (discount == 1) & (_ending(mdp, policy) == 0)
-        can_end = _least_reached(flow, mdp.next_state, goes_on.astype(jnp.int32)) == 0
+        can_end = lax.cond(
+            goes_on.any(),
+            lambda: _least_reached(flow, mdp.next_state, goes_on.astype(jnp.int32)) == 0,
+            lambda: ~goes_on,
+        )
         jump, start = jnp.zeros(mdp.n_states), jnp.asarray(mdp.start)
         return cls(flow, mdp.next_state, jump, start, reward, can_end.all())
 
@@ -41,7 +46,7 @@ class Process(NamedTuple):
     def average(cls, mdp: MDP, policy: Any) -> Self:
         """The chain that restarts when it ends, less `outer(1, start)`.
 
-        With one recurrent class, `visits()` is then the stationary law, and `total(reward)` is the
+        With one recurrent class, the visits are then the stationary law, and `total(reward)` is the
         bias plus the constant that makes its mean under `start` the gain.
         """
         process, ending = cls.discounted(mdp, policy, 1.0), _ending(mdp, policy)
@@ -55,18 +60,24 @@ class Process(NamedTuple):
 
     def total(self, right: jax.Array) -> jax.Array:
         """`(I - M)^-1 right`; NaN where that has no solution."""
-        return self._solve(right, transposed=False)
+        return self._solve(right, self._factors(), transposed=False)
 
-    def visits(self) -> jax.Array:
-        """`start (I - M)^-1`."""
-        return self._solve(self.start, transposed=True)
+    def values_and_visits(self) -> tuple[jax.Array, jax.Array]:
+        """`total(reward)`, and `start (I - M)^-1`."""
+        factors = self._factors()
+        return self._solve(self.reward, factors, False), self._solve(self.start, factors, True)
 
-    def _solve(self, right: jax.Array, transposed: bool) -> jax.Array:
-        size = len(right)
-        if size <= _MOST_DENSE_STATES:
-            system = jnp.eye(size) - jnp.outer(self.jump, self.start)
-            system = system.at[jnp.arange(size)[:, None, None], self.next_state].add(-self.flow)
-            x = jnp.linalg.solve(system.T if transposed else system, right)
+    def _factors(self) -> Any:
+        if (size := len(self.start)) > _MOST_DENSE_STATES:
+            return None
+        system = jnp.eye(size) - jnp.outer(self.jump, self.start)
+        return lu_factor(
+            system.at[jnp.arange(size)[:, None, None], self.next_state].add(-self.flow)
+        )
+
+    def _solve(self, right: jax.Array, factors: Any, transposed: bool) -> jax.Array:
+        if factors is not None:
+            x = lu_solve(factors, right, int(transposed))
         else:
 
             def forward(x: jax.Array) -> jax.Array:

@@ -91,6 +91,11 @@ class Synchronous(NamedTuple):
     """Transitions, stacked on a leading axis, that all update from the same iterate.
 
     Indexed increments are each applied; dense increments are averaged.
+
+    Attributes:
+        numbers: where each state, or each pair, has at most one transition, in order:
+            the number of each one's, or -1. Writes at a transition's own place then need no scatter.
     """
 
     transitions: Transition
+    numbers: Any = None

@@ -13,6 +13,8 @@ from sajax._checks import Array
 from sajax._indexing import read
 from sajax.sampling.streams import Words
 
+_MOST_WRITTEN_OUT = 16
+
 
 class AliasTable(eqx.Module):
     """Walker's tables for the rows of a matrix: a draw costs the same at any width.
@@ -84,6 +86,12 @@ def _count_below(ascending: Array, values: Array, or_equal: bool = False) -> Arr
 
 def categorical(probabilities: jax.Array, uniform: jax.Array) -> jax.Array:
     """One draw from a law that changes on every step."""
+    if len(probabilities) <= _MOST_WRITTEN_OUT:
+        chosen, begins = jnp.int32(0), probabilities[0]
+        for index, probability in enumerate(probabilities[1:], 1):
+            chosen = jnp.where((probability > 0) & (begins <= uniform), index, chosen)
+            begins += probability
+        return chosen
     begins = jnp.cumsum(probabilities) - probabilities
     passed = (probabilities > 0) & (begins <= uniform)
     return jnp.where(passed, jnp.arange(len(probabilities), dtype=jnp.int32), 0).max()

@@ -225,6 +225,8 @@ class Simultaneous(_Transitions):
     """On every step, one transition from each non-terminal state, or from each of their pairs."""
 
     rows: Array
+    numbers: Array
+    pair: tuple[Array, Array] | None
 
     def __init__(self, mdp: MDP, policy: Array, *, every_action: bool) -> None:
         live = ~mdp.terminal[:, None] & (policy > 0) if every_action else ~mdp.terminal
@@ -236,13 +238,15 @@ class Simultaneous(_Transitions):
         self.outcomes = Outcomes(mdp, policy)
         self.table = _table_by_pair(mdp) if every_action else _table_by_state(mdp, policy)
         self.rows = np.flatnonzero(live).astype(np.int32)
+        self.pair = np.divmod(self.rows, np.int32(mdp.n_actions)) if every_action else None
+        self.numbers = np.where(live, np.cumsum(live).reshape(live.shape) - 1, -1).astype(np.int32)
 
     def draws(self) -> dict[Stream, tuple[int, ...]]:
         return self._outcome_draws(self.rows.shape)
 
     def step(self, position: None, noise: Draws, actor: Actor) -> tuple[None, Synchronous]:
         drawn = self.table.draw(self.rows, noise[Stream.OUTCOME])
-        return None, Synchronous(self._transition(drawn, noise))
+        return None, Synchronous(self._transition(drawn, noise, self.pair), self.numbers)
 
 
 class WholeModel(Sampler):

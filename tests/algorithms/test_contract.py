@@ -115,3 +115,12 @@ def test_update_works_under_scan_vmap_and_grad_in_the_callers_precision(case):
     errors, slopes = jax.jit(jax.vmap(jax.value_and_grad(error)))(jnp.array([0.49, 0.5, 0.51]))
     assert errors.dtype == np.float32
     np.testing.assert_allclose(slopes[1], (errors[2] - errors[0]) / 0.02, rtol=0.02, atol=2e-4)
+
+
+@pytest.mark.skipif(jax.default_backend() == "cpu", reason="there is no accelerator")
+@everyone
+def test_an_accelerator_agrees_with_the_cpu(case):
+    here, there = (
+        case.sweep(seeds=5, steps=STEPS, device=x).data for x in ("cpu", jax.devices()[0])
+    )
+    xarray.testing.assert_allclose(here, there, rtol=1e-7, atol=1e-10)

@@ -1,5 +1,6 @@
 """The shape of the compiled loop, on which its speed depends."""
 
+import dataclasses
 import re
 
 import jax
@@ -19,6 +20,21 @@ ALGORITHMS = {
     "td": sj.TD(),
     "actor_critic": sj.ActorCritic(),
 }
+EPISODIC = dataclasses.replace(MDP, terminated=np.arange(12)[None, None] == 0, time_limit=50)
+# Each with the levels of its loops that must leave tables alone, counted from the innermost.
+FAMILIES = {
+    "sarsa": (sj.SARSA(), [0]),
+    "double_q": (sj.DoubleQLearning(), [0]),
+    "tdc": (sj.TDC(), [0]),
+    "lstd": (sj.LSTD(), [0]),
+    "natural_actor_critic": (sj.NaturalActorCritic(), [0]),
+    "plug_in": (sj.PlugIn(), [0]),
+    "averaged_monte_carlo": (sj.Averaged(sj.MonteCarloControl()), [0, 1]),
+    "n_step_td": (sj.NStepTD(), [0, 1]),
+    "reinforce": (sj.REINFORCE(baseline=True), [0, 1]),
+    "speedy_q": (sj.SpeedyQLearning(), [1]),
+    "tail_averaged": (sj.TailAveraged(sj.Projected(sj.QLearning(), sj.Box(0, 9))), [1]),
+}
 
 
 def computations(program):
@@ -26,29 +42,30 @@ def computations(program):
     return dict(blocks)
 
 
-def called(bodies, name):
+def called(bodies, name, keys="body|to_apply|_computations?"):
     """A computation and all that it calls, apart from the insides of fusions."""
-    callees = re.findall(
-        r"%([\w.-]+)",
-        " ".join(re.findall(r"(?:body|to_apply|_computations?)=(\{.*?\}|\S+)", bodies[name])),
-    )
-    return {name}.union(*(called(bodies, callee) for callee in callees))
+    places = re.findall(rf"(?:{keys})=(\{{.*?\}}|\S+)", bodies[name])
+    callees = re.findall(r"%([\w.-]+)", " ".join(places))
+    return {name}.union(*(called(bodies, callee, keys) for callee in callees))
 
 
-def step_loops(program):
-    """The innermost loops that carry a table."""
-    bodies = computations(program)
+def step_loops(program, levels=(0,)):
+    """The loops that carry a table, at those levels from the innermost."""
+    bodies, found = computations(program), []
     loops = set(re.findall(rf"\[(?:\d+,)?{STATES}[],].* while\(.*body=%([\w.-]+)", program))
-    innermost = [loop for loop in loops if not loops & called(bodies, loop) - {loop}]
-    assert innermost
-    return bodies, innermost
+    for level in range(max(levels) + 1):
+        innermost = {loop for loop in loops if not loops & called(bodies, loop) - {loop}}
+        assert innermost
+        found += innermost if level in levels else []
+        loops -= innermost
+    return bodies, found
 
 
-def whole_table_work(program):
+def whole_table_work(program, levels=(0,)):
     """The instructions in the step loops that produce a table, other than in-place updates."""
-    bodies, loops = step_loops(program)
+    bodies, loops = step_loops(program, levels)
     found = []
-    for name in set().union(*(called(bodies, loop) for loop in loops)):
+    for name in set().union(*(called(bodies, loop, "to_apply|_computations?") for loop in loops)):
         for line in re.findall(rf"= \w+\[(?:\d+,)?{STATES}[],]\S* (.*)", bodies[name]):
             fusion = re.search(r"calls=%([\w.-]+)", line)
             in_place = (
@@ -63,7 +80,7 @@ def whole_table_work(program):
     return found
 
 
-def sweep_program(monkeypatch, algorithm, powers):
+def sweep_program(monkeypatch, algorithm, powers, mdp=MDP):
     programs = []
 
     def spy(program, layout):
@@ -77,7 +94,9 @@ def sweep_program(monkeypatch, algorithm, powers):
         return call
 
     monkeypatch.setattr(driver, "compiled", spy)
-    sj.sweep(algorithm, MDP, grid={"step_size.power": powers}, seeds=1, steps=1, metrics=[])
+    sj.sweep(
+        algorithm, mdp, grid=powers and {"step_size.power": powers}, seeds=1, steps=1, metrics=[]
+    )
     return programs[0]
 
 
@@ -102,6 +121,14 @@ def test_schedules_share_one_path_and_one_table_of_visits(monkeypatch):
 def test_a_step_of_run_copies_no_table(name):
     run = jax.jit(lambda key: sj.run(ALGORITHMS[name], MDP, key, 640).final)
     assert whole_table_work(run.lower(jax.random.key(0)).compile().as_text()) == []
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_a_table_method_does_constant_work_a_step(name, monkeypatch):
+    algorithm, levels = FAMILIES[name]
+    assert whole_table_work(sweep_program(monkeypatch, algorithm, None, EPISODIC), levels) == []
+    run = jax.jit(lambda key: sj.run(algorithm, EPISODIC, key, 640).state)
+    assert whole_table_work(run.lower(jax.random.key(0)).compile().as_text(), levels) == []
 
 
 def test_the_check_notices_work_on_a_whole_table(monkeypatch):

@@ -13,7 +13,7 @@ from sajax._counts import Count
 from sajax._indexing import read
 from sajax._trees import Form
 from sajax.algorithms.writes import Assign, Increment, Write, per_place
-from sajax.schedules import Power, Schedule, ScheduleLike, as_schedule
+from sajax.schedules import RescaledLinear, Schedule, ScheduleLike, as_schedule
 
 Clock: TypeAlias = Literal["local", "global"]
 CLOCKS = get_args(Clock)
@@ -108,4 +108,4 @@ class Scheduled(Paced):
 
 
 SUM = Scheduled(1.0)
-MEAN = Scheduled(Power(power=1), "local")
+MEAN = Scheduled(RescaledLinear(discount=0), "local")  # 1 / (n + 1), with no power to work out

@@ -61,7 +61,7 @@ class Ball(Region):
     def project(self, x: Array) -> jax.Array:
         offset = jnp.asarray(x) - _like("centre", self.centre, x)
         distance = jnp.sqrt(jnp.maximum((offset**2).sum(), self.radius**2))
-        return x - offset * (1 - self.radius / distance)
+        return offset * (self.radius / distance - 1) + x
 
 
 class Projection(Adapter):
