@@ -62,8 +62,11 @@ Iterate: TypeAlias = Array | Packed
 def packed(name: str, tree: Any) -> Packed:
     if isinstance(tree, Packed):
         return tree
-    leaves, structure = jax.tree.flatten(tree, is_leaf=_is_listed_array)
-    arrays = [checks.finite(name, leaf) if _is_numeric(leaf) else None for leaf in leaves]
+    # Beside a module, a Python number is a setting, such as a rate of dropout.
+    has_module = any(map(_is_module, jax.tree.leaves(tree, is_leaf=_is_module)))
+    is_weight = eqx.is_inexact_array if has_module else _is_numeric
+    leaves, structure = jax.tree.flatten(tree, is_leaf=None if has_module else _is_listed_array)
+    arrays = [checks.finite(name, leaf) if is_weight(leaf) else None for leaf in leaves]
     if not any(array is not None and array.size for array in arrays):
         raise TypeError(f"{name} must hold real numbers, got {tree!r:.60}")
     shapes = tuple(None if array is None else array.shape for array in arrays)
@@ -93,9 +96,13 @@ def flat(tree: Any) -> Any:
     """An array as it is, or the leaves of a tree of arrays end to end."""
     if eqx.is_array(tree):
         return tree
-    leaves = jax.tree.leaves(tree)
+    leaves = list(filter(eqx.is_array, jax.tree.leaves(tree)))
     xp = np if all(isinstance(leaf, np.ndarray) for leaf in leaves) else jnp
     return xp.concatenate([xp.ravel(leaf) for leaf in leaves])
+
+
+def _is_module(value: Any) -> bool:
+    return isinstance(value, eqx.Module)
 
 
 def _is_listed_array(value: Any) -> bool:

@@ -17,12 +17,12 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-import plain_rules as plain
-from plain_rules import DISCOUNT, ENDING, LAM, N_STEPS, SAMPLES, TIME_LIMIT
+from plain_rules import acting, common, control, episodes, policy_search, prediction, roots
+from plain_rules.common import DISCOUNT, ENDING, LAM, N_STEPS, SAMPLES, TIME_LIMIT
 
 import sajax as sj
 
-STEP, FAST = (sj.Power(1, plain.OFFSET, power) for power in (plain.POWER, plain.FAST_POWER))
+STEP, FAST = (sj.Power(1, common.OFFSET, power) for power in (common.POWER, common.FAST_POWER))
 DIMENSION, FEATURES = 6, 12
 
 
@@ -32,7 +32,7 @@ def models(states, actions):
     chances = rng.dirichlet(np.ones(5), (states, actions))
     successors = np.argsort(rng.uniform(size=(states, actions, states)))[..., :5]
     rewards, noise = rng.uniform(size=(states, actions)), rng.normal(size=(DIMENSION, DIMENSION))
-    w = plain.Workload(
+    w = common.Workload(
         chances.cumsum(-1),
         successors,
         rewards,
@@ -62,7 +62,7 @@ class Row:
     algorithm: sj.Algorithm
     problem: object
     rule: object
-    workload: plain.Workload
+    workload: common.Workload
     steps: int = 20_000
     sampling: str = "markov"
 
@@ -76,7 +76,7 @@ def rows():
         {"features": w.features},
         {"features": w.features, "policy": w.target, "behaviour": "uniform"},
     )
-    bandit, greedy = sj.problems.bernoulli_bandit(w.arms), sj.EpsilonGreedy(plain.EPSILON)
+    bandit, greedy = sj.problems.bernoulli_bandit(w.arms), sj.EpsilonGreedy(common.EPSILON)
     network = eqx.nn.MLP(FEATURES, 1, 16, 1, jnp.tanh, key=jax.random.key(0))
     layers = [(np.float64(layer.weight), np.float64(layer.bias)) for layer in network.layers]
     car, basis = sj.problems.mountain_car(), sj.problems.mountain_car_features()
@@ -88,90 +88,113 @@ def rows():
 
     synchronous = {"steps": 2000, "sampling": "synchronous"}
     return {
-        "SGD": row(sj.SGD(STEP), loss, plain.root_finding, "plain"),
-        "SGD, Adam": row(sj.SGD(sj.Optax("adam", STEP)), loss, plain.root_finding, "adam"),
+        "SGD": row(sj.SGD(STEP), loss, roots.root_finding, "plain"),
+        "SGD, Adam": row(sj.SGD(sj.Optax("adam", STEP)), loss, roots.root_finding, "adam"),
         "SGD, projected": row(
-            sj.Projected(sj.SGD(STEP), sj.Ball(1)), loss, plain.root_finding, "ball"
+            sj.Projected(sj.SGD(STEP), sj.Ball(1)), loss, roots.root_finding, "ball"
         ),
         "SGD, asynchronous": row(
-            sj.SGD(STEP, sj.RandomCoordinates()), loss, plain.root_finding, "asynchronous"
+            sj.SGD(STEP, sj.RandomCoordinates()), loss, roots.root_finding, "asynchronous"
         ),
-        "SGD, Zap": row(sj.SGD(sj.Zap()), loss, plain.zap_root, steps=4000),
-        "TwoTimeScale": row(sj.TwoTimeScale(0, STEP, FAST), loss, plain.root_finding, "two_scales"),
+        "SGD, Zap": row(sj.SGD(sj.Zap()), loss, roots.zap_root, steps=4000),
+        "TwoTimeScale": row(sj.TwoTimeScale(0, STEP, FAST), loss, roots.root_finding, "two_scales"),
         "KieferWolfowitz": row(
-            sj.KieferWolfowitz(STEP), loss, plain.root_finding, "kiefer_wolfowitz"
+            sj.KieferWolfowitz(STEP), loss, roots.root_finding, "kiefer_wolfowitz"
         ),
-        "SPSA": row(sj.SPSA(STEP), loss, plain.root_finding, "spsa"),
-        "MonteCarlo": row(sj.MonteCarlo(), episodic, plain.monte_carlo, "values"),
-        "MonteCarloControl": row(sj.MonteCarloControl(), episodic, plain.monte_carlo, "control"),
+        "SPSA": row(sj.SPSA(STEP), loss, roots.root_finding, "spsa"),
+        "MonteCarlo": row(sj.MonteCarlo(), episodic, episodes.monte_carlo, "values"),
+        "MonteCarloControl": row(sj.MonteCarloControl(), episodic, episodes.monte_carlo, "control"),
         "GradientMonteCarlo": row(
-            sj.GradientMonteCarlo(STEP, **linear), episodic, plain.monte_carlo, "gradient"
+            sj.GradientMonteCarlo(STEP, **linear), episodic, episodes.monte_carlo, "gradient"
         ),
         "TD, true online": row(
-            sj.TD(STEP, LAM, trace="true_online", **linear), mdp, plain.linear_td, "true_online"
+            sj.TD(STEP, LAM, trace="true_online", **linear),
+            mdp,
+            prediction.linear_td,
+            "true_online",
         ),
-        "TD, off-policy": row(sj.TD(STEP, LAM, **off_policy), mdp, plain.linear_td, "off_policy"),
-        "TD, network": row(sj.TD(STEP, network=network, **linear), mdp, plain.network_td, layers),
-        "NStepTD": row(sj.NStepTD(STEP, N_STEPS), mdp, plain.n_step_td),
+        "TD, off-policy": row(
+            sj.TD(STEP, LAM, **off_policy), mdp, prediction.linear_td, "off_policy"
+        ),
+        "TD, network": row(
+            sj.TD(STEP, network=network, **linear), mdp, prediction.network_td, layers
+        ),
+        "NStepTD": row(sj.NStepTD(STEP, N_STEPS), mdp, prediction.n_step_td),
         "AverageRewardTD": row(
             sj.AverageRewardTD(STEP, LAM, gain_step_size=FAST, **linear),
             mdp,
-            plain.linear_td,
+            prediction.linear_td,
             "average",
         ),
-        "GTD2": row(sj.GTD2(STEP, FAST, **off_policy), mdp, plain.linear_td, "gtd2"),
-        "TDC": row(sj.TDC(STEP, FAST, **off_policy), mdp, plain.linear_td, "tdc"),
-        "EmphaticTD": row(sj.EmphaticTD(STEP, LAM, **off_policy), mdp, plain.linear_td, "emphatic"),
-        "LSTD": row(sj.LSTD(LAM, **linear), mdp, plain.matrix_td, False),
-        "ZapTD": row(sj.ZapTD(lam=LAM, **linear), mdp, plain.matrix_td, True, steps=4000),
-        "SARSA": row(sj.SARSA(STEP), mdp, plain.sarsa, "plain"),
-        "SARSA, trace": row(sj.SARSA(STEP, lam=LAM), mdp, plain.sarsa, "trace", steps=4000),
+        "GTD2": row(sj.GTD2(STEP, FAST, **off_policy), mdp, prediction.linear_td, "gtd2"),
+        "TDC": row(sj.TDC(STEP, FAST, **off_policy), mdp, prediction.linear_td, "tdc"),
+        "EmphaticTD": row(
+            sj.EmphaticTD(STEP, LAM, **off_policy), mdp, prediction.linear_td, "emphatic"
+        ),
+        "LSTD": row(sj.LSTD(LAM, **linear), mdp, prediction.matrix_td, False),
+        "ZapTD": row(sj.ZapTD(lam=LAM, **linear), mdp, prediction.matrix_td, True, steps=4000),
+        "SARSA": row(sj.SARSA(STEP), mdp, control.sarsa, "plain"),
+        "SARSA, trace": row(sj.SARSA(STEP, lam=LAM), mdp, control.sarsa, "trace", steps=4000),
         "SARSA, mountain car": row(
             sj.SARSA(STEP, lam=LAM, features=basis),
             car,
-            plain.car_sarsa,
+            acting.car_sarsa,
             car.env,
             basis,
             steps=4000,
         ),
-        "ExpectedSARSA": row(sj.ExpectedSARSA(STEP), mdp, plain.sarsa, "expected"),
+        "ExpectedSARSA": row(sj.ExpectedSARSA(STEP), mdp, control.sarsa, "expected"),
         "QLearning, trace": row(
-            sj.QLearning(STEP, behaviour=greedy, lam=LAM), mdp, plain.sarsa, "watkins", steps=4000
+            sj.QLearning(STEP, behaviour=greedy, lam=LAM), mdp, control.sarsa, "watkins", steps=4000
         ),
-        "QLearning, linear": row(sj.QLearning(STEP, **linear), mdp, plain.linear_q),
-        "DoubleQLearning": row(sj.DoubleQLearning(STEP), mdp, plain.q_learning, "double"),
-        "RelativeQLearning": row(sj.RelativeQLearning(STEP), mdp, plain.q_learning, "relative"),
-        "SpeedyQLearning": row(sj.SpeedyQLearning(), mdp, plain.speedy_q, **synchronous),
-        "ZapQLearning": row(sj.ZapQLearning(), small_mdp, plain.zap_q, workload=small, steps=4000),
-        "ExactPolicyGradient": row(sj.ExactPolicyGradient(STEP), mdp, plain.exact_gradient),
-        "REINFORCE": row(sj.REINFORCE(STEP), episodic, plain.monte_carlo, "reinforce"),
+        "QLearning, linear": row(sj.QLearning(STEP, **linear), mdp, control.linear_q),
+        "DoubleQLearning": row(sj.DoubleQLearning(STEP), mdp, control.q_learning, "double"),
+        "RelativeQLearning": row(sj.RelativeQLearning(STEP), mdp, control.q_learning, "relative"),
+        "SpeedyQLearning": row(sj.SpeedyQLearning(), mdp, control.speedy_q, **synchronous),
+        "ZapQLearning": row(
+            sj.ZapQLearning(), small_mdp, control.zap_q, workload=small, steps=4000
+        ),
+        "ExactPolicyGradient": row(sj.ExactPolicyGradient(STEP), mdp, policy_search.exact_gradient),
+        "REINFORCE": row(sj.REINFORCE(STEP), episodic, episodes.monte_carlo, "reinforce"),
         "ActorCritic, traces": row(
-            sj.ActorCritic(STEP, FAST, lam=LAM), mdp, plain.actor_critic, "trace", steps=4000
+            sj.ActorCritic(STEP, FAST, lam=LAM),
+            mdp,
+            policy_search.actor_critic,
+            "trace",
+            steps=4000,
         ),
         "NaturalActorCritic": row(
-            sj.NaturalActorCritic(STEP, FAST), mdp, plain.actor_critic, "natural", steps=4000
+            sj.NaturalActorCritic(STEP, FAST),
+            mdp,
+            policy_search.actor_critic,
+            "natural",
+            steps=4000,
         ),
         "KondaTsitsiklis": row(
-            sj.KondaTsitsiklis(STEP, FAST, lam=LAM), mdp, plain.actor_critic, "konda", steps=4000
+            sj.KondaTsitsiklis(STEP, FAST, lam=LAM),
+            mdp,
+            policy_search.actor_critic,
+            "konda",
+            steps=4000,
         ),
-        "PlugIn": row(sj.PlugIn(), mdp, plain.plug_in),
+        "PlugIn": row(sj.PlugIn(), mdp, control.plug_in),
         "EmpiricalValueIteration": row(
             sj.EmpiricalValueIteration(SAMPLES, 0),
             mdp,
-            plain.empirical_value_iteration,
+            control.empirical_value_iteration,
             **synchronous,
         ),
         "EmpiricalPolicyIteration": row(
             sj.EmpiricalPolicyIteration(SAMPLES, 1, SAMPLES, 0),
             mdp,
-            plain.empirical_policy_iteration,
+            control.empirical_policy_iteration,
             **synchronous,
         ),
-        "RMax": row(sj.RMax(SAMPLES), small_mdp, plain.r_max, workload=small, steps=4000),
-        "UCB1": row(sj.UCB1(), bandit, plain.bandit, "ucb1"),
-        "EpsilonNGreedy": row(sj.EpsilonNGreedy(0.2), bandit, plain.bandit, "epsilon"),
+        "RMax": row(sj.RMax(SAMPLES), small_mdp, control.r_max, workload=small, steps=4000),
+        "UCB1": row(sj.UCB1(), bandit, acting.bandit, "ucb1"),
+        "EpsilonNGreedy": row(sj.EpsilonNGreedy(0.2), bandit, acting.bandit, "epsilon"),
         "ThompsonSampling": row(
-            sj.ThompsonSampling(), bandit, plain.bandit, "thompson", steps=1000
+            sj.ThompsonSampling(), bandit, acting.bandit, "thompson", steps=1000
         ),
     }
 
@@ -190,7 +213,7 @@ def disagreement(ours, theirs):
 def speeds(name, row, seeds, steps, rounds):
     """Million steps a second of `sweep` and of the plain rule."""
     seeds = 1 if row.algorithm.needs_model else seeds
-    run = jax.jit(jax.vmap(partial(plain.scanned, row.rule, steps=steps), (None, 0)))
+    run = jax.jit(jax.vmap(partial(common.scanned, row.rule, steps=steps), (None, 0)))
 
     def theirs():
         with jax.enable_x64(True):

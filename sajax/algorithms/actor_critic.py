@@ -10,7 +10,7 @@ from sajax import _checks as checks
 from sajax._checks import Scalar
 from sajax._indexing import read
 from sajax._trees import array_of
-from sajax.algorithms.approximators import combined, unit_step
+from sajax.algorithms.approximators import combined
 from sajax.algorithms.base import State, Writes, table_shape
 from sajax.algorithms.control import next_action_of
 from sajax.algorithms.endless import require_recurrent
@@ -214,10 +214,7 @@ class KondaTsitsiklis(Criticised):
         start: Any = 0.0,
     ) -> None:
         self.represent(features, network, start)
-        beta = unit_step(self.features, network, scale=2, offset=1000, power=0.55)
-        self.criticise(
-            beta if critic_step_size is None else critic_step_size, critic_features, None
-        )
+        self.criticise(critic_step_size, critic_features, None, scale=2)
         self.climb(step_size, criterion, scale=20)
         self.lam = checks.number("lam", lam, 0, 1)
         self.bound = checks.number("bound", bound, 0, open_low=True)

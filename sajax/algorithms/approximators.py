@@ -13,6 +13,8 @@ from sajax._checks import Array
 from sajax._indexing import read
 from sajax._trees import Packed, packed
 from sajax.algorithms.base import Algorithm, start_array
+from sajax.algorithms.gains.optimisers import Optax
+from sajax.algorithms.gains.step_sizes import StepSize
 from sajax.algorithms.writes import Increment, as_dense, is_scattered
 from sajax.models.mdp import MDP
 from sajax.models.transition import Spaces, Transition
@@ -106,9 +108,9 @@ class Linear(Approximator):
 
     def gradient(self, weights: jax.Array, amount: Any, state: Any, *action: Any) -> Increment:
         x = _input(self.features, state)
-        return (
-            Increment(amount * read(x, *action)) if x.ndim == 2 else Increment(amount * x, action)
-        )
+        if weights.ndim == 2:  # dense, so that synchronous samples are averaged and not summed
+            return Increment(as_dense(Increment(amount * x, action), weights.shape))
+        return Increment(amount * read(x, *action))
 
     def values(self, weights: jax.Array) -> jax.Array:
         return jnp.matmul(self.features, weights.T)
@@ -189,10 +191,16 @@ def unit_step(features: Features, network: Any, degree: int = 2, **options: floa
     return Power(scale, **options)
 
 
-def value_step(features: Features, network: Any) -> Power:
-    """The default step of state values. A table's lasts, as each state gets only a share of it."""
-    is_table = features is None and network is None
-    return Power(10, 1000) if is_table else unit_step(features, network)
+def value_step(features: Features, network: Any, **options: Any) -> StepSize:
+    """The default step of values. A table's lasts, as each entry gets only a share of it.
+
+    No plain step suits a network, whose gradient grows with its weights.
+    """
+    if network is not None:
+        return Optax("adam", Power(0.1, 1000, 0.55))
+    return (
+        unit_step(features, None, **options) if options or features is not None else Power(10, 1000)
+    )
 
 
 def combined(first: Increment, second: Increment) -> Increment:

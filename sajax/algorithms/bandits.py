@@ -15,6 +15,7 @@ from sajax.algorithms.gains.base import MEAN, Gain
 from sajax.algorithms.writes import Assign, Increment, as_dense
 from sajax.exact.policies import greedy, mixed
 from sajax.models.mdp import MDP
+from sajax.models.recording import Recording
 from sajax.models.transition import Transition
 from sajax.sampling import streams
 
@@ -29,6 +30,10 @@ class _Bandit(Algorithm):
 
     def gains(self) -> dict[str, Gain]:
         return {"means": MEAN}
+
+    @property
+    def iterates(self) -> tuple[str, ...]:
+        return ()
 
     def plays(self, state: State) -> jax.Array:
         """How often each arm has been played."""
@@ -48,6 +53,8 @@ class _Bandit(Algorithm):
         return "q"
 
     def check(self, problem: Any, sampling: str) -> None:
+        if isinstance(problem, Recording):
+            raise ValueError(f"{type(self).__name__} must choose its own arms, which a log cannot")
         if not isinstance(problem, MDP) or problem.n_states > 1:
             return
         name, is_possible = type(self).__name__, problem.probability > 0

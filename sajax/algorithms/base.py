@@ -118,6 +118,11 @@ class Algorithm(eqx.Module):
 
     # What the metrics need to know
 
+    @property
+    def iterates(self) -> tuple[str, ...]:
+        """The parameters that are themselves the answer, to be averaged or projected."""
+        return tuple(self.gains())[:1]
+
     def meaning(self, problem: Problem) -> Meaning:
         return "point"
 
@@ -189,7 +194,7 @@ class Algorithm(eqx.Module):
         """A caller's sample, checked and in the form that the engine's have."""
         if state.sizes is not None:
             return checked_transitions(sample, state.sizes)
-        if callable(sample):
+        if callable(sample) and not isinstance(sample, eqx.Module):  # which is a measured pytree
             return oracle_of(sample, state.form(next(iter(self.gains()))), is_loss=False)
         return sample
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from sajax import _checks as checks
 from sajax._checks import Scalar
-from sajax.algorithms.approximators import Approximating, unit_step
+from sajax.algorithms.approximators import Approximating, value_step
 from sajax.algorithms.base import Meaning, Problem, State, Writes, require_spaces
 from sajax.algorithms.exploration import (
     Behaviour,
@@ -71,6 +71,8 @@ class Control(Approximating):
         from sajax.exact.evaluation import evaluate
         from sajax.models.visits import Visits
 
+        if isinstance(self.behaviour, Exploration) and self.behaviour.never_explores:
+            raise ValueError("its behaviour never explores")
         reached = Visits(mdp, self.fixed_policy(mdp), sampling).pairs
         start = np.broadcast_to(self.start, reached.shape)
         mdp = mdp.frozen(~reached, start)
@@ -97,7 +99,7 @@ class Bootstrapping(Control):
 
     def learn(self, step_size: Any, clock: Clock, behaviour: Any, *, is_dense: bool) -> None:
         """Set the fields, after `represent`. `is_dense` says that a step moves every weight."""
-        lasting = unit_step(self.features, self.network, scale=20, offset=1000)
+        lasting = value_step(self.features, self.network, scale=20, offset=1000)
         is_plain = self.is_table and not is_dense
         self.step_size = as_step_size("step_size", step_size, Power() if is_plain else lasting)
         self.clock = checks.choice("clock", clock, CLOCKS)

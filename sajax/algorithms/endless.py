@@ -6,12 +6,14 @@ import jax.numpy as jnp
 
 from sajax import _checks as checks
 from sajax.models.mdp import MDP
-from sajax.models.recording import Recording
 from sajax.models.transition import Transition
 
 
 def undiscounted(t: Transition) -> Transition:
-    return t._replace(discount=jnp.ones_like(t.discount))
+    """An ending, which only an environment or a caller can bring, voids the run."""
+    return t._replace(
+        reward=jnp.where(t.ended, jnp.nan, t.reward), discount=jnp.ones_like(t.discount)
+    )
 
 
 def require_recurrent(mdp: MDP, policy: Any, sampling: str, name: str, state: int) -> None:
@@ -25,7 +27,7 @@ def require_recurrent(mdp: MDP, policy: Any, sampling: str, name: str, state: in
 def require_no_end(algorithm: Any, problem: Any, sampling: str) -> None:
     """Average reward is that of one endless path."""
     name = type(algorithm).__name__
-    if isinstance(problem, MDP | Recording) and problem.is_episodic:
+    if getattr(problem, "is_episodic", False):
         raise ValueError(
             f"this {name} learns an average reward, which needs a path that never ends, "
             "but the problem has terminations or a time limit"

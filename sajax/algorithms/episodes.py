@@ -82,6 +82,10 @@ class Episodic(Algorithm):
     def has_overflowed(self, state: State) -> jax.Array:
         return state["overflowed"]
 
+    def accepted(self, state: State, sample: Any) -> Any:
+        t = super().accepted(state, sample)
+        return t._replace(ended=t.ended | (t.discount == 0)) if isinstance(t, Transition) else t
+
     def unless_overflowed(self, state: State, estimate: jax.Array) -> jax.Array:
         return jnp.where(state["overflowed"], jnp.nan, estimate)
 
@@ -96,8 +100,9 @@ class Episodic(Algorithm):
         if isinstance(problem, Recording):
             ends = np.flatnonzero(np.append(problem.log.transitions.ended[:-1], True))
             return int(np.diff(ends, prepend=-1).max())
-        if problem.time_limit is not None:
-            return min(problem.time_limit, LONGEST)
+        limit = problem.time_limit if isinstance(problem, MDP) else problem.step_limit
+        if limit is not None and not checks.is_traced(limit):
+            return min(int(limit), LONGEST)
         policy = self.fixed_policy(problem)
         if not isinstance(problem, MDP) or checks.is_traced(problem, policy):
             return _UNKNOWN

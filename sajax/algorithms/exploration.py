@@ -35,6 +35,10 @@ class Exploration(eqx.Module):
     def probabilities(self, step: Count, q: jax.Array, allowed: Any) -> jax.Array:
         return self.under(self.rate.at_step(step), q, allowed)
 
+    @property
+    def never_explores(self) -> bool:
+        return isinstance(self.rate, Constant) and bool(self.rate.value == 0)
+
     def final_rate(self) -> float:
         with jax.enable_x64(True):
             rate = float(self.rate(np.float64(1e300)))

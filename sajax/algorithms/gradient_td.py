@@ -10,6 +10,7 @@ from sajax.algorithms.approximators import combined, unit_step
 from sajax.algorithms.base import State, Writes, require_spaces
 from sajax.algorithms.gains.base import Gain
 from sajax.algorithms.gains.step_sizes import StepSize, as_step_size, gain_of
+from sajax.algorithms.gains.zap import Zap
 from sajax.algorithms.prediction import Prediction
 from sajax.models.mdp import MDP
 from sajax.models.transition import Transition
@@ -30,10 +31,14 @@ class _GradientTD(Prediction):
     ) -> None:
         self.represent(features, None, start)
         self.follow(policy, behaviour)
-        slow = unit_step(self.features, None, scale=10, offset=1000, power=0.6)
+        slow = unit_step(self.features, None, scale=2, offset=1000, power=0.6)
         fast = unit_step(self.features, None, scale=10, offset=1000, power=0.55)
         self.step_size = as_step_size("step_size", step_size, slow)
         self.fast_step_size = as_step_size("fast_step_size", fast_step_size, fast)
+
+    def __check_init__(self) -> None:
+        if isinstance(self.step_size, Zap):
+            raise ValueError("this direction's slope is not TD's, so Zap cannot serve; use ZapTD")
 
     @abc.abstractmethod
     def _here(self, error: jax.Array, fit: jax.Array) -> jax.Array:
@@ -56,6 +61,14 @@ class _GradientTD(Prediction):
         return {"weights": combined(here, there), "helper": helper}
 
     def exact_limit(self, problem: MDP, sampling: str) -> np.ndarray:
+        from sajax.models.visits import Visits
+
+        visits = Visits(problem, self.fixed_policy(problem), sampling)
+        reached = visits.states | (visits.states @ visits.chain > 0)
+        if (reached & ~visits.states).any():
+            rank, rows = np.linalg.matrix_rank, self.features
+            if rows is None or rank(rows[reached]) > rank(rows[visits.states]):
+                raise ValueError("it also moves the values of states beyond the time limit")
         return self.fixed_point(problem, sampling)
 
 

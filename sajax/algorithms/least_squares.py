@@ -58,6 +58,10 @@ class LSTD(Traced):
     def gains(self) -> dict[str, Gain]:
         return {"A": SUM, "b": SUM}
 
+    @property
+    def iterates(self) -> tuple[str, ...]:
+        return ()
+
     def propose(self, state: State, sample: Transition, key: Any) -> Writes:
         """The "weights" stay at the start, so the sum of the updates there is `A start + b`."""
         v, t, start = self.approximator, sample, state["weights"]

@@ -24,19 +24,23 @@ from sajax.models.transition import Transition
 
 
 class _Modelling(Algorithm):
-    """For each pair, the successors seen, and the "means" of the reward and of the discounted
-    indicator of each successor. A termination needs no successor."""
+    """For each pair, the successors seen, and the "means" of the reward, of 1 less the discount,
+    and of the discounted indicator of each successor. A termination needs no successor."""
 
     def first_model(self, spaces: Any) -> dict[str, Any]:
         shape = table_shape(self, spaces)
         check_size((*shape, width := spaces.most_successors or shape[0]))
         return mask_memory(spaces) | {
             "successors": jnp.full((*shape, width), -1, jnp.int32),
-            "means": jnp.zeros((*shape, 1 + width)),
+            "means": jnp.zeros((*shape, 2 + width)),
         }
 
     def gains(self) -> dict[str, Gain]:
         return {"means": MEAN}
+
+    @property
+    def iterates(self) -> tuple[str, ...]:
+        return ()
 
     def observed(self, state: State, t: Transition) -> Writes:
         pair, row = t[:2], read(state["successors"], *t[:2])
@@ -45,7 +49,9 @@ class _Modelling(Algorithm):
         is_slot = jnp.where(is_listed.any(), is_listed, is_first_free) & (t.discount > 0)
         # Only transitions from another MDP than that of `init` can find the list full.
         reward = jnp.where(is_slot.any() | (t.discount == 0), t.reward, jnp.nan)
-        seen = jnp.concatenate([reward[None], jnp.where(is_slot, t.discount, 0)])
+        seen = jnp.concatenate(
+            [jnp.stack([reward, 1 - t.discount]), jnp.where(is_slot, t.discount, 0)]
+        )
         return {
             "successors": Assign(jnp.where(is_slot, t.next_state, row), pair),
             "means": Increment(seen - read(state["means"], *pair), pair),
@@ -57,9 +63,10 @@ class _Modelling(Algorithm):
     def plan(self, state: State, is_known: jax.Array, default: Any, q: jax.Array) -> jax.Array:
         """The optimal Q of the model in which pairs that are not known pay `default` and end."""
         means, successors = state["means"], jnp.maximum(state["successors"], 0)
-        flow = jnp.where(is_known[..., None], means[..., 1:], 0)
+        flow = jnp.where(is_known[..., None], means[..., 2:], 0)
         reward = jnp.where(is_known, means[..., 0], default)
-        return planned(reward, flow, successors, state.arrays.get("allowed"), q)
+        leak = jnp.where(is_known, means[..., 1], 1)
+        return planned(reward, leak, flow, successors, state.arrays.get("allowed"), q)
 
     def spaces_of(self, problem: Any, sampling: str) -> Any:
         spaces = super().spaces_of(problem, sampling)

@@ -26,8 +26,9 @@ class ExactPolicyGradient(Actor):
     """`actor += alpha * gradient of the objective`, from the model. The estimate is the policy.
 
     The objective is the value under the start law, or the gain. With small enough steps it rises
-    to a stationary point, which for a table is the optimum if every state can be reached. A step
-    solves the MDP, which is the sample that `update` takes. All seeds give the same run.
+    to a stationary point, which for a table is the optimum if every state can be reached. It can
+    linger very long near a worse policy, which the natural gradient does not. A step solves the
+    MDP, which is the sample that `update` takes. All seeds give the same run.
 
     Args:
         step_size: a schedule or a gain. By default it is `Normalised`, with a length that falls as

@@ -17,6 +17,7 @@ from sajax.algorithms.approximators import (
     as_features,
     as_network,
     unit_step,
+    value_step,
 )
 from sajax.algorithms.base import Meaning, Problem, State, Writes, require_spaces
 from sajax.algorithms.endless import require_no_end, undiscounted
@@ -25,7 +26,9 @@ from sajax.algorithms.gains.base import Gain
 from sajax.algorithms.gains.step_sizes import StepSize, as_step_size, gain_of
 from sajax.algorithms.gains.unit_free import Relative
 from sajax.algorithms.writes import Increment
+from sajax.models.recording import Recording
 from sajax.models.transition import Spaces, Transition
+from sajax.schedules import Power, Schedule
 
 
 class Actor(Approximating):
@@ -105,8 +108,8 @@ class Sampled(Actor):
         return super().initial(spaces) | ({"gain": 0.0} if self.is_average else {})
 
     def gains(self) -> dict[str, Gain]:
-        gain = {"gain": gain_of(self.critic_step_size)} if self.is_average else {}
-        return super().gains() | gain
+        beta = self.critic_step_size if isinstance(self.critic_step_size, Schedule) else Power()
+        return super().gains() | ({"gain": gain_of(beta)} if self.is_average else {})
 
     def relative(self, state: State, t: Transition) -> tuple[Transition, Writes]:
         """The transition as the criterion counts it, and the write that tracks the gain."""
@@ -117,6 +120,8 @@ class Sampled(Actor):
 
     def check(self, problem: Any, sampling: str) -> None:
         super().check(problem, sampling)
+        if isinstance(problem, Recording):
+            raise ValueError(f"{type(self).__name__} must draw its own actions, which a log cannot")
         if self.is_average:
             require_no_end(self, problem, sampling)
 
@@ -127,11 +132,11 @@ class Criticised(Sampled):
     critic_features: Features
     critic_network: Packed | None
 
-    def criticise(self, step_size: Any, features: Any, network: Any) -> None:
+    def criticise(self, step_size: Any, features: Any, network: Any, scale: float = 10) -> None:
         """Set the fields, after `represent`."""
         self.critic_features = as_features("critic_features", features)
         self.critic_network = as_network("critic_network", network)
-        default = unit_step(self._critic_input, network, scale=10, offset=1000, power=0.55)
+        default = value_step(self._critic_input, network, scale=scale, offset=1000, power=0.55)
         self.critic_step_size = as_step_size("critic_step_size", step_size, default)
 
     @property

@@ -45,7 +45,7 @@ class QLearning(_Greedy, Tracing):
 
     Args:
         step_size: a schedule, `Zap()` or an optax optimiser. By default `Power()` or, with a trace
-            or features, a step of about 0.16 that falls from step 1,000.
+            or features, a step of about 0.16 that falls from step 1,000. For a network, Adam.
         clock: with "local" the schedule counts the pair's earlier updates, with "global" all steps.
             With a trace or features, every step counts.
         behaviour: a policy, `EpsilonGreedy` or `Softmax`; by default uniform over allowed actions.
@@ -129,6 +129,10 @@ class DoubleQLearning(_Greedy):
 
     def gains(self) -> dict[str, Gain]:
         return {"q": self.gain(), "twin": self.gain()}
+
+    @property
+    def iterates(self) -> tuple[str, ...]:
+        return ("q", "twin")
 
     def action_values(self, state: State, observation: Any) -> jax.Array:
         return sum(self.approximator.at(state[name], observation) for name in ("q", "twin")) / 2  # pyright: ignore

@@ -3,7 +3,6 @@
 from typing import Any
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -132,7 +131,7 @@ class SGD(RobbinsMonro, Minimiser):
     """
 
     def accepted(self, state: State, sample: Any) -> Any:
-        if callable(sample) and jax.tree_util.all_leaves([sample]):
+        if callable(sample) and not isinstance(sample, eqx.Module):
             return super().accepted(state, sample)
         return -(jnp.asarray(sample) if (form := state.form("x")) is None else form.flatten(sample))
 

@@ -116,6 +116,10 @@ class _Rounds(Control):
         from sajax.models.visits import Visits
 
         rule = f"{type(self).__name__} waits in each round for a sample of every pair"
+        if isinstance(problem, Recording) and sampling == "markov":
+            raise ValueError(
+                f"{rule}, which a log in order may not bring again; use sampling='iid'"
+            )
         if isinstance(problem, Environment):
             raise ValueError(f"{rule}, and an environment does not tell which can occur")
         if (

@@ -70,7 +70,8 @@ class TD(Traced):
 
     Args:
         step_size: a schedule, `Zap()` or an optax optimiser; by default `Power(10, 1000)` for a
-            table, and otherwise a `Power` whose scale is 1 over the largest squared feature norm.
+            table, a `Power` whose scale is 1 over the largest squared norm of a feature matrix, and
+            Adam for a network.
         lam: between 0 and 1.
         features: a matrix with a row for each state, or a function of an observation.
         policy: the policy that is evaluated; by default uniform.
@@ -167,7 +168,7 @@ class EmphaticTD(Traced):
         weights += alpha * delta * z
 
     With Robbins-Monro steps it converges to TD's fixed point under the emphasised weights of the
-    states. F may have an infinite variance, as on Baird's problem, so steps must be small.
+    states. F may have an infinite variance, as on Baird's problem, where runs do not settle.
 
     Args:
         normalised: whether to divide the emphasis by its largest value so far, so that no step is

@@ -9,7 +9,7 @@ import jax
 
 from sajax import _checks as checks
 from sajax._checks import Scalar
-from sajax._trees import Packed
+from sajax._trees import Packed, array_of, form_of
 from sajax.algorithms.base import Algorithm, Meaning, Problem, State
 from sajax.algorithms.gains.base import Gain
 from sajax.algorithms.gains.projection import Projection, Region
@@ -75,6 +75,10 @@ class Wrapper(Algorithm):
     def check(self, problem: Any, sampling: str) -> None:
         self.algorithm.check(problem, sampling)
 
+    @property
+    def iterates(self) -> tuple[str, ...]:
+        return self.algorithm.iterates
+
     def meaning(self, problem: Problem) -> Meaning:
         return self.algorithm.meaning(problem)
 
@@ -104,7 +108,7 @@ class _Average(Wrapper):
             return
         if any(isinstance(layer, _Average) for layer in layers(self.algorithm)):
             raise ValueError("the algorithm is averaged already")
-        if not self.algorithm.gains():
+        if not self.iterates:
             name = type(self.algorithm).__name__
             raise ValueError(f"{name} has no parameter with a gain to average")
 
@@ -172,7 +176,7 @@ class Projected(Wrapper):
     otherwise to a point of the boundary where the mean direction points straight out.
 
     Args:
-        parameter: the name of the state's array to confine; by default the algorithm's first.
+        parameter: the name of the state's array to confine; by default that of the estimate.
 
     Kushner and Yin, "Stochastic Approximation and Recursive Algorithms and Applications", 2003.
 
@@ -192,21 +196,24 @@ class Projected(Wrapper):
         if any(isinstance(layer, _Average | Projected) for layer in layers(self.algorithm)):
             raise ValueError("project once, and before averaging, as in Averaged(Projected(...))")
         if isinstance(self.algorithm, Algorithm):
-            checks.choice("parameter", self.confined, list(self.algorithm.gains()))
+            if not self.confined:
+                raise ValueError(f"{type(self.algorithm).__name__} has no iterate to project")
+            checks.choice("parameter", self.confined[0], list(self.algorithm.gains()))
 
     @property
-    def confined(self) -> str:
-        return self.parameter or next(iter(self.algorithm.gains()), "")
+    def confined(self) -> tuple[str, ...]:
+        return self.iterates if self.parameter is None else (self.parameter,)
 
     def initial(self, spaces: Any) -> Mapping[str, Any]:
         arrays = dict(self.algorithm.initial(spaces))
-        if isinstance(start := arrays[self.confined], Packed):
-            return arrays | {self.confined: Packed(self.region.project(start.vector), start.form)}
-        return arrays | {self.confined: self.region.project(start)}
+        for name in self.confined:
+            inside, form = self.region.project(array_of(arrays[name])), form_of(arrays[name])
+            arrays[name] = inside if form is None else Packed(inside, form)
+        return arrays
 
     def gains(self) -> dict[str, Gain]:
         gains = dict(self.algorithm.gains())
-        return gains | {self.confined: Projection(gains[self.confined], self.region)}
+        return gains | {name: Projection(gains[name], self.region) for name in self.confined}
 
 
 class Compensated(Wrapper):

@@ -11,7 +11,10 @@ from typing import Any, NamedTuple
 from sajax import _checks as checks
 from sajax.algorithms.base import Algorithm, Problem
 from sajax.algorithms.gains.base import Paced
+from sajax.algorithms.gains.optimisers import Optax
+from sajax.algorithms.gains.step_sizes import is_default
 from sajax.algorithms.wrappers import Wrapper
+from sajax.models.root import RootProblem
 
 MAX_SETTINGS = 100_000
 
@@ -82,13 +85,8 @@ def children(node: Any) -> dict[str, Any]:
 
 def _inner(node: Any) -> str | None:
     """The field whose own fields a node offers too."""
-    return (
-        "algorithm"
-        if isinstance(node, Wrapper)
-        else "schedule"
-        if isinstance(node, Paced)
-        else None
-    )
+    inner = [(Wrapper, "algorithm"), (Paced, "schedule"), (Optax, "learning_rate")]
+    return next((name for kind, name in inner if isinstance(node, kind)), None)
 
 
 def _arguments(node: Any) -> dict[str, Any]:
@@ -123,7 +121,12 @@ def _replaced(node: Any, path: Sequence[str], value: Any) -> Any:
     change = {name: _replaced(children(node)[name], path[1:], value)}
     if isinstance(node, tuple):
         return getattr(node, "_make", tuple)((children(node) | change).values())
-    return node | change if isinstance(node, dict) else type(node)(**_arguments(node) | change)
+    if isinstance(node, dict):
+        return node | change
+    arguments = {key: None if is_default(x) else x for key, x in _arguments(node).items()}
+    if isinstance(node, RootProblem) and name == "params":
+        arguments["root"] = None  # which was that of the old numbers
+    return type(node)(**arguments | change)
 
 
 def _variant(node: Any, path: Sequence[str], axis: Axis, choice: int) -> Any:
@@ -137,11 +140,6 @@ def _variant(node: Any, path: Sequence[str], axis: Axis, choice: int) -> Any:
 def _axis(key: str, values: Any) -> Axis:
     if not isinstance(key, str):
         raise TypeError(f"a grid key must be a dotted path such as 'step_size.power', got {key!r}")
-    if key in ("problem.terminal", "problem.allowed"):
-        raise ValueError(
-            f"an MDP drops what its masks rule out, so a grid cannot vary {key}; "
-            "give the key 'problem' a dict of whole MDPs"
-        )
     if isinstance(values, Mapping):
         labels, values = [str(label) for label in values], list(values.values())
     elif checks.is_list(values):

@@ -50,6 +50,8 @@ class Job(eqx.Module):
 
     def measure(self, state: State) -> dict[str, jax.Array]:
         estimate = self.algorithm.estimate(state)
+        if not eqx.is_array(estimate):  # a metric may call it, so it gets its functions back
+            estimate = state.forms[0][1].unflatten(flat(estimate))
         return {
             name: metric(state if isinstance(metric, StateMetric) else estimate)
             for name, metric in self.metrics.items()

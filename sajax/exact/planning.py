@@ -15,19 +15,25 @@ _TOLERANCE = 1e-9
 
 
 def planned(
-    reward: jax.Array, flow: jax.Array, successors: jax.Array, allowed: Any, q: jax.Array
+    reward: jax.Array,
+    leak: jax.Array,
+    flow: jax.Array,
+    successors: jax.Array,
+    allowed: Any,
+    q: jax.Array,
 ) -> jax.Array:
     """The optimal Q, from a first guess `q`; NaN if the sweeps do not settle.
 
-    `flow[s, a, k]` is the discounted chance of moving to `successors[s, a, k]`. At discount 1, a
-    pair from which the model knows no way to an end yet keeps its guess.
+    `flow[s, a, k]` is the discounted chance of moving to `successors[s, a, k]`, and `leak` what a
+    row lacks of 1. At discount 1, a pair that has no way to an end yet keeps its guess.
     """
     eps, is_allowed = jnp.finfo(q.dtype).eps, True if allowed is None else allowed
-    can_end = _can_end(flow, successors, (flow.sum(-1) < 1 - 1000 * eps) & is_allowed)
+    can_end = _can_end(flow, successors, (leak > 0) & is_allowed)
     reward, flow = jnp.where(can_end, reward, q), jnp.where(can_end[..., None], flow, 0)
-    kept = flow.sum(-1)
-    ends = jnp.stack([-best(-kept, allowed).max(), best(kept, allowed).max()])
-    horizons = ends / jnp.maximum(1 - ends, 1 / _LONGEST_HORIZON)
+    leak = jnp.where(can_end, leak, 1)
+    ends = jnp.stack([-best(-leak, allowed).max(), best(leak, allowed).max()])
+    horizons = (1 - ends) / jnp.maximum(ends, 1 / _LONGEST_HORIZON)
+    tolerance = jnp.clip(4 * eps * horizons.max(), _TOLERANCE, eps**0.4)
 
     def backup(v: jax.Array) -> jax.Array:
         return reward + (flow * read(v, successors)).sum(-1)
@@ -38,11 +44,11 @@ def planned(
         v = lax.optimization_barrier(best(backup(old), allowed))
         least, most, size = (v - old).min(), (v - old).max(), jnp.abs(v).max()
         low, high = (least * horizons).min(), (most * horizons).max()
-        is_loose = (high - low > _TOLERANCE * size) & (jnp.maximum(most, -least) > 2 * eps * size)
+        is_loose = (high - low > tolerance * size) & (jnp.maximum(most, -least) > 2 * eps * size)
         return (
             sweeps + 1,
             v,
-            jnp.where(high - low > _TOLERANCE * size, 0, (low + high) / 2),
+            jnp.where(high - low > tolerance * size, 0, (low + high) / 2),
             is_loose,
         )
 

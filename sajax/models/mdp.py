@@ -37,6 +37,8 @@ class MDP(eqx.Module):
         time_limit: the number of steps after which a sampled episode restarts. It changes where
             sampling goes, and not the values.
         states, actions: names or integers that label results; by default the numbers from 0.
+        dropped: the pairs whose outcomes the masks have ruled out, and which are no longer kept. It
+            is there so that `dataclasses.replace` cannot loosen a mask.
 
     >>> successors = (np.arange(1000)[:, None, None] + [1, 2]) % 1000
     >>> MDP(np.full((1000, 1, 2), 0.5), successors, reward=1.0, discount=0.9).n_states
@@ -52,6 +54,7 @@ class MDP(eqx.Module):
     start: Array
     terminal: Array
     allowed: Array | None
+    dropped: Array
     time_limit: int | None = eqx.field(static=True)
     states: Labels = eqx.field(static=True)
     actions: Labels = eqx.field(static=True)
@@ -68,6 +71,7 @@ class MDP(eqx.Module):
         reward: Any,
         terminated: Any = False,
         *,
+        dropped: Any = False,
         discount: Scalar,
         reward_std: Any = None,
         start: Any = None,
@@ -89,6 +93,10 @@ class MDP(eqx.Module):
         terminal = checks.mask("terminal", terminal, shape[:1])
         allowed = parts.allowed_actions(probability, allowed, terminal, self.states)
         used = allowed & ~terminal[:, None]
+        self.dropped = ~used
+        if not checks.is_traced(used, dropped) and (revived := used & dropped).any():
+            place = checks.locate(np.argwhere(revived)[0], axes)
+            raise ValueError(f"a mask has dropped the outcomes{place}; make a new MDP to loosen it")
         probability = checks.laws("transition probabilities", probability, axes, used=used)
         next_state = parts.successors(
             parts.per_outcome("next_state", next_state, shape), shape[0], axes

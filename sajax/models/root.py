@@ -79,7 +79,10 @@ class RootProblem(eqx.Module):
         self.field = field
         checks.function("field", self.function)
         self.start = iterate("start", start)
-        self.root = None if root is None else array_of(iterate("root", root))
+        root = None if root is None else iterate("root", root)
+        if form_of(root) not in (None, form_of(self.start)):
+            raise ValueError("root must be a pytree of the same structure and shapes as start")
+        self.root = None if root is None else array_of(root)
         self.params = {name: checks.finite(name, value) for name, value in (params or {}).items()}
         if noise is None or isinstance(noise, Centred | Multiplicative | Markov):
             self.noise = noise

@@ -94,7 +94,7 @@ class Synchronous(NamedTuple):
 
     Attributes:
         numbers: where each state, or each pair, has at most one transition, in order:
-            the number of each one's, or -1. Writes at a transition's own place then need no scatter.
+            the number of each one's, or -1. Writes at those places then need no scatter.
     """
 
     transitions: Transition

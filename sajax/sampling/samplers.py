@@ -90,7 +90,7 @@ class Chooser(eqx.Module):
         return jnp.where(t.ended, -1, next_action), t._replace(next_action=next_action)
 
 
-def timed(t: Transition, elapsed: Any, time_limit: int | None) -> tuple[Transition, Any]:
+def timed(t: Transition, elapsed: Any, time_limit: Any) -> tuple[Transition, Any]:
     """The transition with a time limit applied, and the steps of the episode that follows it."""
     if time_limit is None:
         return t, None

@@ -38,7 +38,7 @@ class EnvironmentPath(Sampler):
 
     def begin(self, key: Words) -> Position:
         place: Any = self.environment.reset(streams.as_key(first_draw(key, 0)))
-        elapsed = None if self.environment.time_limit is None else jnp.int32(0)
+        elapsed = None if self.environment.step_limit is None else jnp.int32(0)
         return Position(place, elapsed, self.chooser.begin())
 
     def noise(self, draws: Draws) -> Draws:
@@ -57,7 +57,7 @@ class EnvironmentPath(Sampler):
             reward = jnp.where((reached >= 0) & (reached < environment.n_states), reward, jnp.nan)
         discount = jnp.where(terminated, 0, jnp.asarray(environment.discount, float))
         t = Transition(observation, action, reward, discount, reached, ended=terminated | truncated)
-        t, elapsed = timed(t, position.elapsed, environment.time_limit)
+        t, elapsed = timed(t, position.elapsed, environment.step_limit)
         next_action, t = self.chooser.completed(t, probabilities, actor, noise)
         place = jax.tree.map(partial(jnp.where, t.ended), noise[Stream.RESTART], (reached, state))
         return Position(place, elapsed, next_action), t

@@ -1,5 +1,6 @@
 """Which metrics a sweep records, and how each is set up for a setting."""
 
+import contextlib
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, TypeAlias
@@ -9,8 +10,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from sajax import _checks as checks
+from sajax.algorithms.approximators import Approximating
+from sajax.algorithms.gains.optimisers import Optax
+from sajax.algorithms.monte_carlo import MonteCarloControl
 from sajax.algorithms.policy_search import Actor
 from sajax.algorithms.prediction import Prediction
+from sajax.algorithms.sarsa import SARSA, ExpectedSARSA
 from sajax.engine.tallies import EpisodeReturn, RecentReward, RecentTDError, Regret
 from sajax.models.environment import Environment
 from sajax.models.mdp import MDP
@@ -28,7 +33,7 @@ from sajax.study.measures import (
     SupError,
     WeightedValueError,
 )
-from sajax.theory.limits import Analysis, Limit
+from sajax.theory.limits import Analysis, Limit, NoLimit
 
 MetricsLike: TypeAlias = str | Callable[..., Any] | Sequence[Any] | Mapping[str, Any] | None
 
@@ -64,13 +69,28 @@ class Metrics:
         is_acting = self.algorithm.fixed_policy(problem) is None and not self.algorithm.needs_model
         if problem.is_bandit and is_acting:
             return ["regret"]
-        is_table = getattr(self.algorithm, "is_table", True)
-        is_network = getattr(self.algorithm, "network", None) is not None
-        if self.meaning == "policy" or (
-            self.meaning == "q" and not is_table and (is_acting or is_network)
-        ):
+        if self.meaning == "policy":
             return ["suboptimality"]
-        return ["value_error"] if is_network else ["squared_error"]
+        if not isinstance(self.algorithm, Approximating) or self._has_one_limit:
+            return ["squared_error"]
+        return ["suboptimality" if self.meaning == "q" else "value_error"]
+
+    @cached_property
+    def _has_limit(self) -> bool:
+        with contextlib.suppress(NoLimit):
+            return self.limit is not None
+        return False
+
+    @property
+    def _has_one_limit(self) -> bool:
+        """Among weights that give the same values, an optimiser picks others than plain steps."""
+        features = getattr(self.algorithm, "features", None)
+        if features is not None and any(
+            isinstance(x, Optax) for x in self.algorithm.gains().values()
+        ):
+            rows = features.reshape(-1, features.shape[-1])
+            return self._has_limit and np.linalg.matrix_rank(rows) == rows.shape[1]
+        return self._has_limit
 
     def squared_error(self) -> Metric:
         return SquaredError(*self._limit())
@@ -83,26 +103,30 @@ class Metrics:
         law = visits.law if self.meaning == "v" else visits.law[:, None] * visits.policy
         if self.meaning == "q" and visits.sampling == "synchronous":
             law = visits.pairs / visits.pairs.sum()
-        if self.target is None and getattr(self.algorithm, "network", None) is not None:
+        if isinstance(self.algorithm, Prediction) and not self._has_limit:
             return WeightedValueError(
-                self.algorithm, self._true_values(mdp), law, self.algorithm.is_average
+                self.algorithm,
+                self._true_values(mdp, self.algorithm),
+                law,
+                self.algorithm.is_average,
             )
         limit = self._limit()[0]
         with jax.enable_x64(True):
             values = np.asarray(self.algorithm.values(jnp.asarray(limit)))
         return WeightedValueError(self.algorithm, values, law, False)
 
-    def _true_values(self, mdp: MDP) -> np.ndarray:
+    def _true_values(self, mdp: MDP, algorithm: Prediction) -> np.ndarray:
         from sajax.exact.evaluation import evaluate
 
-        if not isinstance(self.algorithm, Prediction):
-            raise DoesNotApply("a network for action values has no limit to compare with")
-        return evaluate(mdp, self.algorithm.target_policy(mdp), criterion=self._criterion).v
+        exact = evaluate(mdp, algorithm.target_policy(mdp), criterion=self._criterion)
+        return exact.q if self.meaning == "q" else exact.v
 
     def bellman_residual(self) -> Metric:
         mdp, visits, algorithm = self._mdp_for("q", "v"), self.analysis.visits, self.algorithm
         if algorithm.is_average:
             raise DoesNotApply("it is that of the discounted operator")
+        if isinstance(algorithm, SARSA | ExpectedSARSA | MonteCarloControl):
+            raise DoesNotApply("it is that of the optimal operator, at which this does not aim")
         reached = visits.states if self.meaning == "v" else visits.pairs
         is_given = isinstance(algorithm, Prediction)
         policy = algorithm.target_policy(mdp) if is_given else visits.policy
@@ -143,7 +167,10 @@ class Metrics:
 
     def episode_return(self) -> Metric:
         self._require_path()
-        if self.analysis.sampling != "markov" or not getattr(self.problem, "is_episodic", True):
+        may_end = isinstance(self.problem, Environment) or getattr(
+            self.problem, "is_episodic", False
+        )
+        if self.analysis.sampling != "markov" or not may_end:
             raise DoesNotApply("it needs a path on which episodes end")
         return EpisodeReturn()
 

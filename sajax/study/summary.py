@@ -17,6 +17,8 @@ def summarise(data: "xarray.Dataset", metrics: list[str]) -> str:
     for metric in metrics:
         rows = [_row(curve, seeds) for curve in curves(data, metric)]
         parts.append(f"{metric} at the last step\n{_table(rows)}")
+        if metric == "episode_return" and data[metric][..., -1].isnull().any():
+            parts[-1] += "\nA setting has no mean while some of its runs have ended no episode."
     if diverged:
         parts.append(f"{diverged:,} runs diverged. They are left out of the means and medians.")
     if "overflowed" in data:

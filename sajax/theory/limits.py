@@ -1,5 +1,7 @@
 """Where an algorithm converges: in closed form if it has one, or as the root of its mean field."""
 
+import contextlib
+import dataclasses
 from collections.abc import Callable, Hashable
 from functools import cached_property, lru_cache, partial
 from typing import Any, NamedTuple
@@ -124,6 +126,11 @@ class Analysis:
         algorithm = self.algorithm.plain()
         common = (algorithm, algorithm.init(self.problem), self.revision)
         if isinstance(self.problem, RootProblem):
+            if self.algorithm.loss_queries(self.problem) and not self.problem.takes_sample:
+                # Noise that is added to a loss moves no minimum.
+                return jax.device_put(
+                    RootField(*common, dataclasses.replace(self.problem, noise=None))
+                )
             if isinstance(noise := self.problem.noise, Markov):
                 return jax.device_put(MarkovField(*common, self.problem, noise))
             return jax.device_put(RootField(*common, self.problem))
@@ -141,27 +148,26 @@ class Analysis:
             if not isinstance(self.problem, MDP | RootProblem):
                 raise ValueError("the problem has no model to work it out from")
             with jax.enable_x64(True):
-                value = self.algorithm.exact_limit(self.problem, self.sampling)
-                free = (
-                    self._root_of_mean_field()
-                    if value is None
-                    else self.given_limit(np.asarray(value))
-                )
-                return self._confined(free, self.subject[0])
+                outer = self.subject[0]
+                return self._confined(outer) if isinstance(outer, Projected) else self._free()
         except ValueError as error:
             raise NoLimit(f"{type(self.algorithm).__name__} has no known limit: {error}") from error
 
-    def _confined(self, free: Limit, outer: Algorithm) -> Limit:
+    def _free(self) -> Limit:
+        value = self.algorithm.exact_limit(self.problem, self.sampling)
+        return self._root_of_mean_field() if value is None else self.given_limit(np.asarray(value))
+
+    def _confined(self, outer: Projected) -> Limit:
         """The limit under a projection: the free one, or where the mean field points outwards."""
-        if not isinstance(outer, Projected):
-            return free
-        start = np.asarray(outer.init(self.problem)[outer.confined])
-        if outer.confined != next(iter(self.algorithm.gains())) or start.shape != free.value.shape:
+        if outer.confined != outer.iterates or self.algorithm.meaning(self.problem) == "policy":
             raise ValueError("the parameter that is projected is not its estimate")
-        is_kept = free.reached | (start == free.value)
-        if is_kept.all() and np.array_equal(outer.region.project(free.value), free.value):
-            return free
-        gain = self.algorithm.gains()[outer.confined]
+        start = np.asarray(outer.init(self.problem)[outer.confined[0]])
+        with contextlib.suppress(ValueError):  # a region can hold a field that has no root
+            value, reached = free = self._free()
+            is_inside = np.array_equal(outer.region.project(value), value)
+            if is_inside and (reached | (start == value)).all():
+                return free
+        gain = self.algorithm.gains()[outer.confined[0]]
         coordinates = getattr(self.algorithm, "coordinates", None)
         is_even = isinstance(self.problem, RootProblem) and coordinates is None
         if not isinstance(gain, Scheduled) or not (is_even or isinstance(outer.region, Box)):
@@ -169,15 +175,16 @@ class Analysis:
         field = self._enumerated()
         frequencies = np.asarray(_call(type(field).frequencies, field, start))
         confined = ConfinedField(field, outer.region, 1 / np.where(frequencies > 0, frequencies, 1))
-        return free._replace(value=_root_reached(confined, start, np.ones_like(start), True))
+        return Limit(_root_reached(confined, start, np.ones_like(start), "global"), frequencies > 0)
 
     def _root_of_mean_field(self) -> Limit:
         field = self._enumerated()
-        ((name, gain),) = self.algorithm.plain().gains().items()
+        (name,), gain = field.algorithm.gains(), self.algorithm.gains()[self.algorithm.iterates[0]]
         start = np.asarray(field.state[name])
         frequencies = np.asarray(_call(type(field).frequencies, field, start))
-        is_global = getattr(gain, "clock", None) == "global"
-        root = _root_reached(field, start, frequencies, is_global)
+        is_uneven = self.algorithm.needs_key or getattr(self.algorithm, "coordinates", None)
+        clock = gain.clock if isinstance(gain, Scheduled) and not is_uneven else None
+        root = _root_reached(field, start, frequencies, clock)
         if not _call(type(field).noise_cancels, field, root):
             raise ValueError("the noise does not cancel in the mean of its direction")
         estimate = np.asarray(flat(field.algorithm.estimate(field.state.replace(**{name: root}))))
@@ -200,8 +207,9 @@ class Analysis:
 
 
 def _root_reached(
-    field: MeanField, start: np.ndarray, frequencies: np.ndarray, is_global: bool
+    field: MeanField, start: np.ndarray, frequencies: np.ndarray, clock: str | None
 ) -> np.ndarray:
+    """`clock` is None for steps that do not follow the mean field's own flow."""
     from sajax.theory.roots import find_root, is_isolated
 
     def flattened(scale: Any) -> tuple[Callable[..., np.ndarray], Callable[..., np.ndarray]]:
@@ -215,8 +223,11 @@ def _root_reached(
     reached = frequencies > 0
     even = flattened(1 / np.where(reached, frequencies, 1))
     root = find_root(*even, start.ravel())
-    if len(np.unique(frequencies[reached])) <= 1 or is_isolated(*even, root, reached.ravel()):
+    is_even, is_global = clock and len(np.unique(frequencies[reached])) <= 1, clock == "global"
+    if is_even or is_isolated(*even, root, reached.ravel()):
         return root.reshape(start.shape)
+    if clock is None:
+        raise ValueError("it has many roots, and the one reached depends on its gain")
     # Among a continuum of roots, the entries' relative speeds decide which is reached.
     uneven = find_root(*flattened(1), start.ravel())
     if not is_global and np.abs(uneven - root).max() > 1e-7 * np.abs(root).max():

@@ -247,3 +247,22 @@ def test_r_max_finds_the_far_reward_that_epsilon_greedy_misses():
     data = sj.sweep(algorithms, mdp, seeds=20, steps=5000, metrics=["suboptimality"]).data
     r_max, greedy = data.suboptimality[..., -1].median("seed")
     assert r_max < 1e-6 < 100 < greedy
+
+
+def test_synchronous_samples_of_linear_action_values_are_averaged():
+    batch = sj.Synchronous(T(np.array([0, 1]), 1, np.array([2.0, 4.0]), 0.0, 0))
+    state = after(sj.QLearning(1.0, features=[[1], [1]]), sj.Spaces(2, 2), [batch])
+    assert state["q"].tolist() == [[0], [3]]
+
+
+def test_zap_is_stable_at_discount_1_where_greedy_policies_never_end():
+    walk = sj.problems.cliff_walking()
+    errors = sj.sweep(sj.ZapQLearning(), walk, seeds=2, steps=30_000, record=20).data.squared_error
+    assert errors.max() <= errors[0, 0]
+    assert errors[:, -1].max() < errors[0, 0] / 3
+
+
+def test_the_plug_in_learner_sees_a_small_leak_in_float32():
+    with jax.enable_x64(False):
+        state = after(algorithm := sj.PlugIn(), sj.Spaces(1), [T(0, 0, 1.0, 0.9999, 0)])
+        assert algorithm.estimate(state).item() == pytest.approx(10_000, rel=1e-3)

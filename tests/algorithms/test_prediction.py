@@ -164,7 +164,7 @@ def test_off_policy_td_diverges_on_baird_where_gradient_td_does_not():
     options = {"policy": [1] * 7, "behaviour": [[6 / 7, 1 / 7]] * 7, "start": start}
     algorithms = {
         "td": sj.TD(0.01, features=features, **options),
-        "tdc": sj.TDC(0.005, 0.05, features, **options),
+        "tdc": sj.TDC(features=features, **options),
     }
     data = sj.sweep(
         algorithms, sj.problems.baird(), seeds=20, steps=50_000, metrics=["value_error"]

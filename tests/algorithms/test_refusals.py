@@ -70,6 +70,10 @@ def log():
         (sj.ExactPolicyGradient(), CAR, "markov", "needs an MDP"),
         (sj.TD(policy=TARGET), log, "markov", "takes no policy unless"),
         (sj.TD(), log, "markov", "200 transitions.*too few for 1,000 steps"),
+        (sj.REINFORCE(), log, "markov", "must draw its own actions"),
+        (sj.UCB1(), log, "markov", "must choose its own arms"),
+        (sj.SpeedyQLearning(), log, "markov", "use sampling='iid'"),
+        (sj.AverageRewardTD(features=np.sin), CAR, "markov", "a path that never ends"),
         (sj.TD(), log, "synchronous", "cannot be sampled synchronously"),
     ],
 )
@@ -98,6 +102,10 @@ def test_a_pairing_is_refused_before_anything_compiles(
         (lambda: sj.Projected(sj.Averaged(sj.TD()), sj.Ball(1)), "before averaging"),
         (lambda: sj.Projected(sj.TD(), sj.Ball(1), "weight"), "did you mean 'weights'"),
         (lambda: sj.TailAveraged(sj.Averaged(sj.TD())), "averaged already"),
+        (lambda: sj.Projected(sj.LSTD(), sj.Ball(1)), "no iterate to project"),
+        (lambda: sj.GTD2(sj.Zap()), "use ZapTD"),
+        (lambda: sj.Optax("adam"), "needs a learning_rate"),
+        (lambda: sj.RootProblem(np.sin, {"a": 0}, root={"b": 0}), "same structure"),
         (lambda: sj.Box(1, 0), "low must be at most high"),
         (lambda: sj.RobbinsMonro(optax.adam(1), sj.CyclicCoordinates()), "need a schedule"),
         (lambda: sj.RandomCoordinates([1, 0]), "a chance above 0"),
@@ -111,3 +119,25 @@ def test_a_pairing_is_refused_before_anything_compiles(
 def test_an_argument_is_refused(make, message):
     with pytest.raises((TypeError, ValueError), match=message):
         make()
+
+
+def valley(x):
+    return (x.sum() - 2) ** 2
+
+
+CYCLE = sj.MDP.from_arrays(
+    np.roll(np.eye(3), 1, 1), [1, 1, 1], discount=0.9, start=[1, 0, 0], time_limit=2
+)
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "problem", "message"),
+    [
+        (sj.TDC(), CYCLE, "states beyond the time limit"),
+        (sj.QLearning(behaviour=sj.EpsilonGreedy(0)), ENDLESS, "never explores"),
+        (sj.TwoTimeScale([1]), sj.RootProblem.minimise(valley, [0, 0]), "depends on its gain"),
+    ],
+)
+def test_no_limit_is_named_where_runs_would_miss_it(algorithm, problem, message):
+    with pytest.raises(ValueError, match=message):
+        sj.limit(algorithm, problem)

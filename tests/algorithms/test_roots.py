@@ -219,3 +219,34 @@ def test_zap_has_the_least_covariance_where_plain_steps_are_too_small():
 def test_zap_refuses_a_measurement_that_it_cannot_differentiate():
     with pytest.raises(TypeError, match="pass it as a function"):
         after(sj.RobbinsMonro(sj.Zap()), linear_problem(), [np.ones(2)])
+
+
+def test_noise_on_a_loss_moves_no_minimum():
+    noise = sj.Markov([[0.9, 0.1], [0.1, 0.9]], [0, 2])
+    problem = sj.RootProblem.minimise(lambda x: (x - 1) ** 2 / 2, 0.0, noise=noise)
+    assert [sj.limit(x, problem) for x in (sj.SPSA(), sj.SGD())] == pytest.approx([1, 2])
+
+
+def test_a_region_gives_a_limit_to_a_field_with_no_root():
+    algorithm = sj.Projected(sj.SGD(), sj.Box(-1, 1))
+    np.testing.assert_allclose(
+        sj.limit(algorithm, sj.RootProblem.minimise(lambda x: x.sum(), [0, 0])), -1
+    )
+
+
+def test_rounding_never_leaves_a_box():
+    with jax.enable_x64(False):
+        problem = sj.RootProblem(jnp.negative, np.linspace(0.2, 0.9, 500))
+        algorithm = sj.Projected(sj.RobbinsMonro(1.0), sj.Box(1e-8, 1))
+        x = jax.jit(algorithm.update)(algorithm.init(problem), np.full(500, -9.0))["x"]
+    assert ((x >= 1e-8) & (x < 1e-6)).all()
+
+
+def test_a_modules_settings_are_not_trained_and_a_metric_can_call_it():
+    def loss(layers):
+        return layers[0](jnp.ones(2)) ** 2
+
+    problem = sj.RootProblem.minimise(loss, [mlp(2, "scalar"), eqx.nn.Dropout(0.5)])
+    data = sj.sweep(sj.SGD(0.1), problem, seeds=1, steps=50, metrics=[loss]).data
+    assert data.final.size == 3 * 8 + 9
+    assert data.loss[0, -1] < data.loss[0, 0] / 1000

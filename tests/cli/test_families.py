@@ -34,7 +34,9 @@ def written(folder, text):
 def test_every_algorithm_is_a_type(tmp_path):
     kinds = {n: x for n, x in TYPES.items() if isinstance(x, type) and issubclass(x, sj.Algorithm)}
     tables = [f'[algorithms.{name}]\ntype = "{name}"\n{NEEDED.get(name, "")}' for name in kinds]
-    arguments, _ = read_study_file(written(tmp_path, "\n".join(['problem = { type = "boyan" }', *tables])))
+    arguments, _ = read_study_file(
+        written(tmp_path, "\n".join(['problem = { type = "boyan" }', *tables]))
+    )
     assert {name: type(x) for name, x in arguments["algorithms"].items()} == kinds
 
 
@@ -56,7 +58,8 @@ def test_parts_are_types_too(tmp_path):
 STUDIES = {
     "squared_error": """
     problem = { type = "RootProblem.minimise", loss = "own.py:loss", start = { a = 0, b = [1, 2] } }
-    algorithms = { type = "SGD", step_size = { type = "Optax", optimiser = "adam", learning_rate = 0.1 } }
+    algorithms.type = "SGD"
+    algorithms.step_size = { type = "Optax", optimiser = "adam", learning_rate = 0.1 }
     grid = { "step_size.learning_rate" = [0.1, 0.2] }
     """,
     "episode_return": """

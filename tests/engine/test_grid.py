@@ -1,6 +1,9 @@
+import dataclasses
+
+import equinox as eqx
 import numpy as np
 import pytest
-from helpers import problem_2_2, q_direction
+from helpers import awkward_mdp, problem_2_2, q_direction
 
 import sajax as sj
 from sajax.engine.grid import axes_of, expand
@@ -56,6 +59,26 @@ def test_bad_grids_are_refused(grid, message):
         settings([sj.QLearning()], grid)
 
 
-def test_a_grid_over_a_mask_is_refused():
-    with pytest.raises(ValueError, match="a dict of whole MDPs"):
-        axes_of({"problem.terminal": {"none": [False, False]}})
+@pytest.mark.parametrize(("name", "loose"), [("terminal", np.zeros(5, bool)), ("allowed", None)])
+def test_a_mask_can_be_tightened_and_not_loosened(name, loose):
+    mdp = awkward_mdp()
+    with pytest.raises(ValueError, match=r"dropped the outcomes at state \d, action \d"):
+        expand([sj.TD()], mdp, axes_of({f"problem.{name}": {"loose": loose}}))
+    tight = dataclasses.replace(mdp, allowed=mdp.allowed & [True, True, False])
+    assert not sj.solve(tight).policy[:4, 2].any()
+
+
+def test_a_default_step_is_chosen_afresh_and_a_given_one_is_kept():
+    features = 10 * np.eye(4)
+    bases = [sj.TD(), sj.ActorCritic(), sj.TD(sj.Power(10, 1000))]
+    found = [s.algorithm for s in settings(bases, {"features": {"big": features}})]
+    direct = [sj.TD(features=features), sj.ActorCritic(features=features)]
+    assert eqx.tree_equal(found, [*direct, sj.TD(sj.Power(10, 1000), features=features)])
+    (both,) = settings([sj.TD()], {"step_size.power": [0.9], "features": {"big": features}})
+    assert both.algorithm.step_size == sj.Power(0.01, 1, 0.9)
+
+
+def test_a_root_is_set_aside_when_its_numbers_change():
+    problem = sj.RootProblem(lambda x, *, b: b - x, 0.0, root=1, params={"b": 1})
+    (setting,) = expand([sj.RobbinsMonro()], problem, axes_of({"problem.params.b": [3]}))
+    assert sj.limit(*setting) == pytest.approx(3)

@@ -4,8 +4,6 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from helpers import REFERENCE, awkward_mdp, dense_arrays, problem_2_2
-from hypothesis import given
-from hypothesis import strategies as st
 from jax.flatten_util import ravel_pytree
 
 import sajax as sj
@@ -40,10 +38,9 @@ def test_the_reference_values(criterion):
 
 
 @CRITERIA
-@given(st.integers(0, 10**6))
-def test_the_theorem_agrees_with_autodiff_of_dense_algebra(criterion, seed):
+def test_the_theorem_agrees_with_autodiff_of_dense_algebra(criterion):
     mdp = awkward_mdp()
-    (P, R), logits = dense_arrays(mdp), np.random.default_rng(seed).normal(size=(5, 3))
+    (P, R), logits = dense_arrays(mdp), np.random.default_rng(0).normal(size=(30, 5, 3))
 
     def policy_fn(logits):
         return exact.softmax(logits, allowed=mdp.allowed)
@@ -57,11 +54,13 @@ def test_the_theorem_agrees_with_autodiff_of_dense_algebra(criterion, seed):
         visits = mdp.start @ jnp.linalg.inv(np.eye(5) - chain)
         return visits @ reward / visits.sum()
 
-    expected = jax.grad(objective)(logits)
-    found = exact.policy_gradient(mdp, policy_fn, logits, criterion=criterion)
-    np.testing.assert_allclose(found, expected, atol=1e-12)
-    ours = jax.grad(lambda x: exact.objective(mdp, policy_fn(x), criterion=criterion))(logits)
-    np.testing.assert_allclose(ours, expected, atol=1e-12)
+    def gradients(x):
+        ours = jax.grad(lambda x: exact.objective(mdp, policy_fn(x), criterion=criterion))(x)
+        found = exact.policy_gradient(mdp, policy_fn, x, criterion=criterion)
+        return jax.grad(objective)(x), found, ours
+
+    expected, *found = jax.jit(jax.vmap(gradients))(logits)
+    np.testing.assert_allclose(found, [expected] * 2, atol=1e-12)
 
 
 @CRITERIA

@@ -105,3 +105,18 @@ def test_resampling_a_log_reaches_its_certainty_equivalent_values():
         sj.TD(sj.Power(40, 80, 1)), log, seeds=50, steps=50_000, sampling="iid", target=target
     )
     assert_mean(study.data.final, target)
+
+
+class Narrow(Corridor):
+    """Mixes a fixed and a default integer type, as several of gymnax's environments do."""
+
+    def step(self, key, state, action, params):
+        jax.lax.select(True, jnp.int32(0), jnp.array(0))
+        return super().step(key, state, action, params)
+
+
+def test_an_environment_that_needs_32_bits_runs_and_a_grid_varies_its_own_time_limit():
+    problem = sj.Environment(Narrow(False), discount=0.5, n_states=4)
+    grid = {"problem.params.max_steps_in_episode": [1, 2, 9]}
+    data = sj.sweep(sj.TD(), problem, grid=grid, seeds=1, steps=9).data
+    assert data.episode_return[:, 0, -1].values.tolist() == [1, 2, 3]

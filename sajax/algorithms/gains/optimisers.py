@@ -1,5 +1,6 @@
 """An optax optimiser as the gain."""
 
+import inspect
 from collections.abc import Mapping
 from typing import Any
 
@@ -51,7 +52,10 @@ class Optax(Gain):
         if isinstance(optimiser, str):
             optimiser = getattr(optax, checks.choice("optimiser", optimiser, dir(optax)))
         if not is_transformation(optimiser):
-            checks.function("optimiser", optimiser)
+            arguments = inspect.signature(checks.function("optimiser", optimiser)).parameters
+            rate = arguments.get("learning_rate")
+            if learning_rate is None and rate is not None and rate.default is rate.empty:
+                raise TypeError("this optimiser needs a learning_rate")
         elif learning_rate is not None or params:
             raise TypeError("a transformation has its numbers already; pass its name instead")
         self.optimiser, self.learning_rate = optimiser, None

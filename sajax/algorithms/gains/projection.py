@@ -45,7 +45,11 @@ class Box(Region):
     def confined(self, x: jax.Array, step: Increment) -> Increment:
         low, high = (read(end, *step.at) if end.ndim else end for end in (self.low, self.high))
         old = read(x, *step.at)
-        return step._replace(value=jnp.clip(step.value, low - old, high - old))
+        value = jnp.clip(step.value, low - old, high - old)
+        # Adding that step back may round to just outside.
+        margin = 2 * jnp.finfo(x.dtype).eps * jnp.maximum(jnp.abs(old), jnp.abs(value))
+        inwards = jnp.where(old + value < low, margin, jnp.where(old + value > high, -margin, 0))
+        return step._replace(value=value + inwards)
 
 
 class Ball(Region):
@@ -61,7 +65,7 @@ class Ball(Region):
     def project(self, x: Array) -> jax.Array:
         offset = jnp.asarray(x) - _like("centre", self.centre, x)
         distance = jnp.sqrt(jnp.maximum((offset**2).sum(), self.radius**2))
-        return offset * (self.radius / distance - 1) + x
+        return jnp.where(distance > self.radius, self.centre + offset * (self.radius / distance), x)
 
 
 class Projection(Adapter):

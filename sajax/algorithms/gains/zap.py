@@ -16,7 +16,7 @@ from sajax.schedules import Power, Schedule, ScheduleLike, as_schedule
 MOST_PARAMETERS = 4096
 _FRESH_SHARE = 1 / 32  # of the matrix, at which it is inverted again
 _MOST_WEIGHT = 0.99  # of one sample in the matrix, which would otherwise be singular
-_MOST_ELIMINATED = 128  # rows, beyond which LAPACK is worth the loss of a native kernel
+_MOST_WRITTEN_OUT = 128  # rows, beyond which LAPACK is worth the loss of a native kernel
 
 
 class Zap(Paced):
@@ -36,8 +36,8 @@ class Zap(Paced):
         schedule: alpha; by default `Power(offset=2, power=1)`.
         matrix_schedule: beta, which is capped at 0.99; by default `Power(offset=2, power=0.85)`.
         caution: a step is at most `alpha / (caution * beta)` times the direction, in units of the
-            slope. This soon stops binding, and so keeps the covariance. With 0, steps are huge
-            while A is nearly singular, as it is near discount 1 before rare pairs are known.
+            first slope. This soon stops binding, and so keeps the covariance. With 0, steps are
+            huge while A is nearly singular, as it is near discount 1 before rare pairs are known.
 
     Devraj and Meyn, "Fastest Convergence for Q-Learning", arXiv 1707.03770.
 
@@ -84,7 +84,7 @@ class Zap(Paced):
         beta = jnp.minimum(self.matrix_schedule.at_step(parameter.step), _MOST_WEIGHT)
         # For a slope of rank one, this is Sherman and Morrison's correction for the new sample.
         leverage = _ratio((value * (slope @ newton)).sum(), (value**2).sum())
-        reach = _ratio(jnp.abs(newton).max(), jnp.abs(value).max()) * jnp.abs(slope).max()
+        reach = _ratio(jnp.abs(newton).max(), jnp.abs(value).max())
         divisor = jnp.maximum(1 - beta + beta * jnp.abs(leverage), self.caution * beta * reach)
         size = self.schedule.at_step(parameter.step) / divisor
         kept = memory["kept"] * (1 - beta)
@@ -126,19 +126,24 @@ def _ratio(top: jax.Array, bottom: jax.Array) -> jax.Array:
 
 
 def _inverse_columns(matrix: jax.Array) -> jax.Array:
-    """The transpose of the regularised inverse. Rare rows lose nothing to eps."""
+    """The transpose of the regularised inverse. Rare rows lose nothing to eps.
+
+    It comes from orthonormalising `[rows, eps I]`, which does not square the condition number.
+    """
     rows, sizes = with_unit_rows(matrix)
-    gram = rows @ rows.T
-    shift = 8 * jnp.finfo(rows.dtype).eps * jnp.abs(gram).sum(0).max()
-    return _solve_positive(gram + shift * jnp.eye(len(rows)), rows) / sizes[:, None]
+    eps = float(jnp.finfo(rows.dtype).eps) ** (2 / 3)
+    left, right = jnp.split(_orthonormal(jnp.hstack([rows, eps * jnp.eye(len(rows))])), 2, 1)
+    return (right / eps).T @ left / sizes[:, None]
 
 
-def _solve_positive(matrix: jax.Array, right: jax.Array) -> jax.Array:
-    if (size := len(matrix)) > _MOST_ELIMINATED:
-        return jnp.linalg.solve(matrix, right)
+def _orthonormal(rows: jax.Array) -> jax.Array:
+    if (size := len(rows)) > _MOST_WRITTEN_OUT:
+        return jnp.linalg.qr(rows.T).Q.T
 
-    def eliminate(i: Any, both: jax.Array) -> jax.Array:
-        row, is_pivot = read(both, i) / read(both, i, i), jnp.arange(size)[:, None] == i
-        return jnp.where(is_pivot, row, both - read(both.T, i)[:, None] * row)
+    def remove(i: Any, rows: jax.Array) -> jax.Array:  # the modified method of Gram and Schmidt
+        row, numbers = read(rows, i), jnp.arange(size)[:, None]
+        unit = row * lax.rsqrt((row**2).sum())
+        shares = jnp.where(numbers > i, (rows * unit).sum(-1, keepdims=True), 0)
+        return jnp.where(numbers == i, unit, rows - shares * unit)
 
-    return lax.fori_loop(0, size, eliminate, jnp.hstack([matrix, right]))[:, size:]
+    return lax.fori_loop(0, size, remove, rows)
