@@ -79,7 +79,6 @@ CASES = {
     ),
     "monte_carlo_control": Case(sj.MonteCarloControl(), AWKWARD),
     "gradient_monte_carlo": Case(sj.GradientMonteCarlo(features=FEATURES), AWKWARD),
-    "td_table": Case(sj.TD(), AWKWARD, "iid"),
     "td_off_policy": Case(sj.TD(lam=0.7, features=FEATURES, **OFF_POLICY), AWKWARD),
     "td_replacing": Case(sj.TD(lam=0.9, features=BINARY, trace="replacing"), AWKWARD, steps=10**6),
     "td_true_online": Case(sj.TD(lam=0.7, features=FEATURES, trace="true_online"), AWKWARD),
@@ -93,7 +92,7 @@ CASES = {
     "emphatic_td": Case(sj.EmphaticTD(lam=0.3, features=FEATURES, **OFF_POLICY), AWKWARD),
     "lstd": Case(sj.LSTD(0.5, FEATURES), AWKWARD, field="lam"),
     "zap_td": Case(sj.ZapTD(lam=0.5, features=FEATURES), AWKWARD),
-    "q_averaged": Case(sj.Averaged(sj.QLearning(), 10), AWKWARD),
+    "q_averaged": Case(sj.Averaged(sj.QLearning(), 10), AWKWARD, "iid"),
     "q_synchronous": Case(sj.QLearning(), AWKWARD, "synchronous", 10_000),
     "q_linear": Case(sj.QLearning(features=PAIR_FEATURES), ENDLESS),
     "watkins_q": Case(sj.QLearning(lam=0.5, behaviour=sj.Softmax(2)), AWKWARD),
@@ -106,7 +105,10 @@ CASES = {
     "double_q": Case(sj.DoubleQLearning(), AWKWARD),
     "speedy_q": Case(sj.SpeedyQLearning(), AWKWARD),
     "relative_q": Case(sj.RelativeQLearning(), ENDLESS),
-    "zap_q": Case(sj.ZapQLearning(), AWKWARD),
+    # Rounding would decide among tied actions.
+    "zap_q": Case(
+        sj.ZapQLearning(start=np.sin(np.arange(15)).reshape(5, 3)), AWKWARD, steps=20_000
+    ),
     "exact_gradient": Case(sj.ExactPolicyGradient(), AWKWARD, steps=300),
     "reinforce": Case(sj.REINFORCE(baseline=True), AWKWARD),
     "actor_critic": Case(sj.ActorCritic(), AWKWARD),

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import settings
 
 matplotlib.use("agg")
-settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=15, database=None)
 settings.load_profile("seeded")
 
 

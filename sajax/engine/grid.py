@@ -123,7 +123,7 @@ def _replaced(node: Any, path: Sequence[str], value: Any) -> Any:
         return getattr(node, "_make", tuple)((children(node) | change).values())
     if isinstance(node, dict):
         return node | change
-    arguments = {key: None if is_default(x) else x for key, x in _arguments(node).items()}
+    arguments: Any = {key: None if is_default(x) else x for key, x in _arguments(node).items()}
     if isinstance(node, RootProblem) and name == "params":
         arguments["root"] = None  # which was that of the old numbers
     return type(node)(**arguments | change)

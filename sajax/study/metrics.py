@@ -85,9 +85,8 @@ class Metrics:
     def _has_one_limit(self) -> bool:
         """Among weights that give the same values, an optimiser picks others than plain steps."""
         features = getattr(self.algorithm, "features", None)
-        if features is not None and any(
-            isinstance(x, Optax) for x in self.algorithm.gains().values()
-        ):
+        has_optimiser = any(isinstance(gain, Optax) for gain in self.algorithm.gains().values())
+        if features is not None and has_optimiser:
             rows = features.reshape(-1, features.shape[-1])
             return self._has_limit and np.linalg.matrix_rank(rows) == rows.shape[1]
         return self._has_limit

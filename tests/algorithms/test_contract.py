@@ -79,14 +79,14 @@ def assert_converged(data, metric):
         assert np.linalg.norm(errors.mean(0)) < 6 * standard_error
 
 
-@some("sgd_tail_averaged", "monte_carlo", "q_averaged", "zap_q", "actor_critic", "thompson")
+@some("sgd_tail_averaged", "monte_carlo", "zap_q", "thompson")
 def test_float32_sees_the_same_draws(case):
     single = case.sweep(seeds=3, steps=STEPS, dtype="float32", metrics=[]).data.final
     assert single.dtype == np.float32
     np.testing.assert_allclose(single, case.sweep(seeds=3, steps=STEPS).data.final, atol=2e-3)
 
 
-@some("robbins_monro", "td_off_policy", "q_averaged", "actor_critic", "zap_td", "n_step_td")
+@some("robbins_monro", "actor_critic", "zap_td", "n_step_td")
 def test_the_gradient_in_a_step_scale_matches_finite_differences(case, x64):
     @jax.jit
     @jax.value_and_grad

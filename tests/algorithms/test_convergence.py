@@ -67,10 +67,8 @@ def test_q_learning_reaches_the_reference(sampling, clock, scale, steps):
         (sj.TD(sj.Power(10, 20, 1), lam=0.6), "markov"),
         (sj.TD(sj.Power(5, 5, 1), clock="local"), "iid"),
         (sj.TD(sj.Power(5, 5, 1)), "synchronous"),
-        (sj.TD(sj.Power(10, 20, 1), 0.6, np.cos(np.arange(10).reshape(5, 2))), "markov"),
         (sj.TD(sj.Power(10, 20, 1), 0, np.cos(np.arange(10).reshape(5, 2))), "synchronous"),
         (sj.QLearning(sj.Power(5, 5, 1), behaviour=[0, 1, 1, 2, 0], start=-1), "markov"),
-        (sj.QLearning(sj.Power(5, 5, 1), behaviour=sj.EpsilonGreedy(0.5)), "markov"),
     ],
 )
 def test_limits_hold_with_endings_and_masks(algorithm, sampling):

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from cases import FEATURES, OFF_POLICY, TARGET
-from helpers import REFERENCE, after, assert_mean
-from loops import STEP, alpha, check, episodes, stacked_path
+from helpers import REFERENCE, assert_mean
+from loops import STEP, alpha, check, episodes, stacked_path, updated
 
 import sajax as sj
 
@@ -26,8 +26,11 @@ def test_example_4_1(visit, name):
         for episode in case["episodes"]
         for s, to in itertools.pairwise(episode)
     ]
-    algorithm = sj.MonteCarlo(visit=visit, longest_episode=5)
-    found = algorithm.estimate(after(algorithm, sj.Spaces(3), steps))
+    algorithm, samples = (
+        sj.MonteCarlo(visit=visit, longest_episode=5),
+        jax.tree.map(lambda *x: np.stack(x), *steps),
+    )
+    found = algorithm.estimate(updated(algorithm, samples=samples, problem=sj.Spaces(3)))
     np.testing.assert_allclose(found, [0, case[name]["B"], case[name]["C"]])
 
 

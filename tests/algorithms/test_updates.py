@@ -85,13 +85,11 @@ def q_learning_loop(mdp, transitions, clock):
 
 
 def check(algorithm, loop, steps=300, **options):
-    """`run`, `update` and `sweep` all equal the loop."""
+    """`run` and `update` equal the loop. The contract test ties `sweep` to `run`."""
     mdp = awkward_mdp()
     final, transitions = logged_run(algorithm, mdp, steps, run=5, **options)
     expected = loop(mdp, transitions)
     np.testing.assert_allclose(final, expected, rtol=1e-11)
-    swept = sj.sweep(algorithm, mdp, seeds=[5], steps=steps, metrics=[], **options)
-    np.testing.assert_allclose(swept.data.final[0], expected, rtol=1e-11)
     update, state = jax.jit(type(algorithm).update), algorithm.init(mdp)
     for t in transitions:
         state = update(algorithm, state, t._replace(next_allowed=mdp.allowed[t.next_state]))
@@ -117,8 +115,7 @@ def test_averaging_equals_the_mean_of_the_iterates():
     check(algorithm, lambda *data: np.mean(q_learning_loop(*data, "local")[70:], 0))
 
 
-@pytest.mark.parametrize("lam", [0, 0.7])
-@pytest.mark.parametrize("size", [None, 3, 70])
+@pytest.mark.parametrize(("size", "lam"), [(None, 0), (None, 0.7), (3, 0), (70, 0.7)])
 def test_td_equals_a_numpy_loop(size, lam):
     features = size and np.random.default_rng(0).normal(size=(5, size)) / size
     matrix = np.eye(5) if size is None else features

@@ -43,7 +43,7 @@ def test_every_algorithm_is_a_type(tmp_path):
 def test_parts_are_types_too(tmp_path):
     text = """problem = { type = "baird" }
     [algorithms.a]
-    type = "TDC"
+    type = "TD"
     behaviour = "uniform"
     step_size = { type = "Zap", schedule = { type = "Power", power = 1 } }
     [algorithms.b]
@@ -51,7 +51,7 @@ def test_parts_are_types_too(tmp_path):
     behaviour = { type = "Softmax", temperature = { type = "Power" } }
     """
     found = read_study_file(written(tmp_path, text))[0]["algorithms"]
-    assert eqx.tree_equal(found["a"], sj.TDC(sj.Zap(sj.Power(power=1)), behaviour="uniform"))
+    assert eqx.tree_equal(found["a"], sj.TD(sj.Zap(sj.Power(power=1)), behaviour="uniform"))
     assert eqx.tree_equal(found["b"], sj.SARSA(behaviour=sj.Softmax(sj.Power())))
 
 

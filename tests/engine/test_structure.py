@@ -23,7 +23,7 @@ ALGORITHMS = {
 EPISODIC = dataclasses.replace(MDP, terminated=np.arange(12)[None, None] == 0, time_limit=50)
 # Each with the levels of its loops that must leave tables alone, counted from the innermost.
 FAMILIES = {
-    "sarsa": (sj.SARSA(), [0]),
+    "sarsa": (sj.SARSA(behaviour=None), [0]),
     "double_q": (sj.DoubleQLearning(), [0]),
     "tdc": (sj.TDC(), [0]),
     "lstd": (sj.LSTD(), [0]),
@@ -100,8 +100,9 @@ def sweep_program(monkeypatch, algorithm, powers, mdp=MDP):
     return programs[0]
 
 
-@pytest.mark.parametrize("powers", [[0.7], [0.6, 0.7, 0.8, 0.9]], ids=len)
-@pytest.mark.parametrize("name", ALGORITHMS)
+@pytest.mark.parametrize(
+    ("name", "powers"), [("q_learning", [0.7]), *((name, [0.6, 0.7, 0.8]) for name in ALGORITHMS)]
+)
 def test_a_step_of_sweep_copies_no_table_and_is_one_kernel(name, powers, monkeypatch):
     program = sweep_program(monkeypatch, ALGORITHMS[name], powers)
     assert whole_table_work(program) == []

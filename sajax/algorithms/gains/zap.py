@@ -75,7 +75,8 @@ class Zap(Paced):
 
     def propose(self, parameter: Parameter, direction: Increment) -> Proposal:
         assert parameter.slope is not None
-        memory, value, slope = parameter.memory, masked(direction), parameter.slope()
+        memory, value = parameter.memory, masked(direction)
+        slope = masked(direction._replace(value=parameter.slope()))
         unit = jnp.where(memory["unit"] > 0, memory["unit"], jnp.abs(slope).max())
         value, slope = _ratio(value, unit), _ratio(slope, unit)
         columns = read(memory["inverse_columns"], *direction.at)
@@ -89,9 +90,7 @@ class Zap(Paced):
         size = self.schedule.at_step(parameter.step) / divisor
         kept = memory["kept"] * (1 - beta)
         return Increment(-size * newton.reshape(parameter.value.shape)), {
-            "matrix": Increment(
-                masked(direction._replace(value=beta / kept * slope)), direction.at
-            ),
+            "matrix": Increment(beta / kept * slope, direction.at),
             "kept": Assign(kept),
             "unit": Assign(unit),
         }
