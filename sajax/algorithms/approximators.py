@@ -268,7 +268,10 @@ class Approximating(Algorithm):
 def _input(features: Features, state: Any) -> jax.Array:
     if features is None:
         return state
-    return jnp.asarray(features(state), float) if callable(features) else read(features, state)
+    if not callable(features):
+        return read(features, state)
+    # The barrier keeps XLA from calling the function again for each action.
+    return jax.lax.optimization_barrier(jnp.asarray(features(state), float))
 
 
 def _input_shape(features: Features, spaces: Spaces) -> tuple[int, ...]:

@@ -13,6 +13,7 @@ from sajax import _checks as checks
 from sajax._checks import Array
 from sajax._indexing import read
 from sajax.algorithms.base import State
+from sajax.algorithms.writes import Increment
 from sajax.sampling import streams
 from sajax.sampling.discrete import categorical
 
@@ -132,15 +133,20 @@ def as_coordinates(value: Any) -> Coordinates | None:
     return _Chosen(value)
 
 
-def as_mask(choice: jax.Array, x: jax.Array) -> tuple[jax.Array, Any]:
-    """The mask of x for a mask or indices, and whether those are in range."""
-    if choice.dtype == bool and choice.size == x.size:
-        return choice.reshape(x.shape), True
+def restricted(field: jax.Array, choice: jax.Array) -> Increment:
+    """The direction on a mask or at indices. An index out of range makes it NaN."""
+    choice = jax.lax.optimization_barrier(choice)  # or XLA draws it again for each use
+    if choice.dtype == bool and choice.size == field.size:
+        return Increment(field, where=choice.reshape(field.shape))
     if choice.dtype.kind not in "iu" or choice.ndim > 1:
         raise ValueError(
-            f"the coordinates must be indices or a mask of {x.size}, got {choice.dtype} values of "
-            f"shape {choice.shape}"
+            f"the coordinates must be indices or a mask of {field.size}, got {choice.dtype} values "
+            f"of shape {choice.shape}"
         )
-    indices = jnp.atleast_1d(choice).astype(jnp.int32)
-    mask = (jnp.arange(x.size, dtype=jnp.int32)[:, None] == indices).any(-1)
-    return mask.reshape(x.shape), ((indices >= 0) & (indices < x.size)).all()
+    indices = choice.astype(jnp.int32)
+    field = jnp.where(((indices >= 0) & (indices < field.size)).all(), field, jnp.nan)
+    indices = jnp.clip(indices, 0, field.size - 1)
+    if indices.ndim == 0 and field.ndim == 1:
+        return Increment(read(field, indices), indices)
+    mask = (jnp.arange(field.size, dtype=jnp.int32)[:, None] == indices).any(-1)
+    return Increment(field, where=mask.reshape(field.shape))

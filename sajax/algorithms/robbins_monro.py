@@ -9,7 +9,7 @@ import numpy as np
 from sajax import _checks as checks
 from sajax._trees import flat
 from sajax.algorithms.base import Algorithm, State, Writes
-from sajax.algorithms.coordinates import Coordinates, as_coordinates, as_mask
+from sajax.algorithms.coordinates import Coordinates, as_coordinates, restricted
 from sajax.algorithms.gains.base import CLOCKS, Clock, Gain, Parameter, Proposal
 from sajax.algorithms.gains.step_sizes import StepSize, as_step_size, gain_of
 from sajax.algorithms.samples import oracle_of
@@ -94,12 +94,8 @@ class RobbinsMonro(RootFinder):
         if self.coordinates is None:
             return super().propose(state, sample, key)
         choice, position = self.coordinates.choose(state, key)
-        mask, is_in_range = as_mask(choice, state["x"])
         field = jnp.asarray(sample) if (form := state.form("x")) is None else form.flatten(sample)
-        direction = Increment(
-            jnp.where(is_in_range, field, jnp.nan), where=mask | ~jnp.bool(is_in_range)
-        )
-        return {"x": direction, "position": Assign(position)}
+        return {"x": restricted(field, choice), "position": Assign(position)}
 
 
 class Minimiser(RootFinder):

@@ -37,8 +37,8 @@ class Measurements(Sampler):
     def draws(self) -> dict[Stream, tuple[int, ...]]:
         if self.problem.noise is None:
             return {}
-        shape = () if self.problem.centred_noise is None else self.problem.noise_shape
-        shape = (1,) if shape and self._is_on_loss else shape
+        is_scalar = self.problem.centred_noise is None or self._is_on_loss
+        shape = () if is_scalar else self.problem.noise_shape
         return {Stream.NOISE: (self.queries, *shape) if self.queries else shape}
 
     def noise(self, draws: Draws) -> Draws:
@@ -61,7 +61,9 @@ class Measurements(Sampler):
 
     def _sample(self, drawn: Any) -> Any:
         if self.factor is not None:
-            return self.factor @ drawn if self.factor.ndim == 2 else self.factor * drawn
+            return (
+                self.factor @ drawn if self.factor.ndim == 2 and drawn.ndim else self.factor * drawn
+            )
         noise = self.problem.noise
         return noise(streams.as_key(drawn)) if callable(noise) else drawn
 

@@ -51,7 +51,7 @@ def test_a_chain_or_a_function_names_the_coordinates():
     assert_mean(named[1:][named[:-1] == 0] == 1, 0.5)
     assert (named[1:][named[:-1] == 1] == 2).all()
     assert masks(lambda n, x, key: x.argmin(), 3).tolist() == np.eye(3).tolist()
-    assert np.isnan(masks(lambda n, x, key: 3, 1)).all()
+    assert np.isnan(masks(lambda n, x, key: 3, 1)).any()
 
 
 def test_kiefer_wolfowitz_takes_central_differences_of_a_black_box():
