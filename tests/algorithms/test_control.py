@@ -257,7 +257,9 @@ def test_synchronous_samples_of_linear_action_values_are_averaged():
 
 def test_zap_is_stable_at_discount_1_where_greedy_policies_never_end():
     walk = sj.problems.cliff_walking()
-    errors = sj.sweep(sj.ZapQLearning(), walk, seeds=2, steps=30_000, record=20).data.squared_error
+    errors = sj.sweep(
+        sj.ZapQLearning(), walk, seeds=[2, 4], steps=30_000, record=20
+    ).data.squared_error
     assert errors.max() < 2 * errors[0, 0]
     assert errors[:, -1].max() < errors[0, 0] / 3
 

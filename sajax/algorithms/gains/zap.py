@@ -16,6 +16,7 @@ from sajax.schedules import Power, Schedule, ScheduleLike, as_schedule
 MOST_PARAMETERS = 4096
 _FRESH_SHARE = 1 / 32  # of the matrix, at which it is inverted again
 _MOST_WEIGHT = 0.99  # of one sample in the matrix, which would otherwise be singular
+_UNDISCOUNTED_CAUTION = 16  # since a greedy policy that never ends makes the matrix singular
 _MOST_WRITTEN_OUT = 128  # rows, beyond which LAPACK is worth the loss of a native kernel
 
 
@@ -36,8 +37,8 @@ class Zap(Paced):
         schedule: alpha; by default `Power(offset=2, power=1)`.
         matrix_schedule: beta, which is capped at 0.99; by default `Power(offset=2, power=0.85)`.
         caution: a step is at most `alpha / (caution * beta)` times the direction, in units of the
-            first slope. This soon stops binding, and so keeps the covariance. With 0, steps are
-            huge while A is nearly singular, as it is near discount 1 before rare pairs are known.
+            first slope, and 16 times less if the slope sums to 0, as a table's does at discount 1.
+            This stops binding in time, and so keeps the covariance. Raise it if runs blow up.
 
     Devraj and Meyn, "Fastest Convergence for Q-Learning", arXiv 1707.03770.
 
@@ -85,8 +86,10 @@ class Zap(Paced):
         beta = jnp.minimum(self.matrix_schedule.at_step(parameter.step), _MOST_WEIGHT)
         # For a slope of rank one, this is Sherman and Morrison's correction for the new sample.
         leverage = _ratio((value * (slope @ newton)).sum(), (value**2).sum())
-        reach = _ratio(jnp.abs(newton).max(), jnp.abs(value).max())
-        divisor = jnp.maximum(1 - beta + beta * jnp.abs(leverage), self.caution * beta * reach)
+        reach = beta * _ratio(jnp.abs(newton).max(), jnp.abs(value).max())
+        is_undiscounted = jnp.abs(slope.sum()) <= 1e-6 * jnp.abs(slope).sum()
+        caution = self.caution * jnp.where(is_undiscounted, _UNDISCOUNTED_CAUTION, 1)
+        divisor = jnp.maximum(1 - beta + beta * jnp.abs(leverage), caution * reach)
         size = self.schedule.at_step(parameter.step) / divisor
         kept = memory["kept"] * (1 - beta)
         return Increment(-size * newton.reshape(parameter.value.shape)), {
