@@ -80,7 +80,7 @@ class Optax(Gain):
         gradient = _tree(parameter, -as_dense(direction, parameter.value.shape))
         updates, memory = optimiser.update(gradient, memory, tree)
         # A step that is masked as a whole does not happen. Masked places have a gradient of 0.
-        where = direction.where if jnp.ndim(direction.where) == 0 else None
+        where = None if direction.where is None or direction.where.ndim else direction.where
         writes: dict[str, Write] = {k: Assign(x, (), where) for k, x in _named(memory).items()}
         return Increment(flat(updates), (), where), writes
 
