@@ -26,9 +26,7 @@ class Lanes(NamedTuple):
 class _Mode(NamedTuple):
     unrolls: bool
     keeps_derivatives: bool  # whether a function with a custom derivative is left whole
-    has_own_paths: bool = (
-        False  # whether lanes differ in their states, which are costly to work out
-    )
+    has_own_paths: bool = False  # whether each lane is in a state of its own
 
 
 def is_lanes(node: Any) -> bool:

@@ -34,8 +34,8 @@ _PLAIN_OPERATIONS = """
     transpose unstack while xor optimization_barrier unvmap_any
 """
 _PLAIN = frozenset(_PLAIN_OPERATIONS.split())
-# From this version, XLA declines to make a kernel of a loop whose body has independent operations
-# on large arrays, however few of their entries those touch.
+# jax 0.12 declines to make a kernel of a loop whose body has independent operations on large
+# arrays, however few of their entries those touch. 0.10 does not, and 0.11 is assumed to.
 _WEIGHS_BODIES = jax.__version_info__ >= (0, 11)
 _BODIES = {"while": "body_jaxpr", "scan": "jaxpr"}
 
